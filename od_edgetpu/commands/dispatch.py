@@ -1,0 +1,60 @@
+"""Finds the command, parses its flags, and turns its outcome into an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import signal
+import sys
+from typing import NoReturn
+
+from od_edgetpu import __version__
+from od_edgetpu.console import notice
+from od_edgetpu.errors import ExitStatus, InputError
+
+COMMANDS = {
+    "export": "Turn a trained SSD or YOLO into a verified, Edge TPU-ready folder.",
+    "convert": "Do the same for any image model, with no detection head.",
+    "demo": "Train a small SSD on generated shapes and export it.",
+    "detect": "Run a detection .tflite on images.",
+    "evaluate": "Measure the mAP of a detection .tflite.",
+    "inspect": "Predict what the Edge TPU will run of a .tflite file.",
+    "compile": "Run the Edge TPU compiler on an exported folder.",
+    "diagnose": "Find the tensors in which an int8 model loses accuracy.",
+    "launch": "Run an unmodified training script with the --edgetpu_* flags.",
+    "doctor": "Check the installation.",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def dispatch(argv: list[str]) -> int:
+    # Being terminated unwinds like Ctrl-C, so that staged files and child processes are cleaned up.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return _run(argv)
+    except InputError as error:
+        notice(f"Error: {error}")
+        return ExitStatus.BAD_INPUT
+    except KeyboardInterrupt:
+        notice("Interrupted.")
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _run(argv: list[str]) -> int:
+    parser = _Parser(prog="od-edgetpu", description="Export trained detectors for the Coral Edge TPU.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, about in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if argv[:1] == [name]:  # only the chosen command's dependencies are imported
+            command = importlib.import_module(f"od_edgetpu.commands.{name}")
+            command.add_arguments(subparser)
+            return command.run(subparser.parse_args(argv[1:]))
+    parser.parse_args(argv or ["--help"])
+    return ExitStatus.BAD_INPUT

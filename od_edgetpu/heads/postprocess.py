@@ -1,0 +1,48 @@
+"""The TFLite_Detection_PostProcess op."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from flatbuffers import flexbuffers
+
+from od_edgetpu.graph.model import Graph, Op, Tensor
+
+KIND = "TFLite_Detection_PostProcess"
+SCALE_KEYS = ("y_scale", "x_scale", "h_scale", "w_scale")
+
+
+@dataclasses.dataclass(frozen=True)
+class Nms:
+    score_threshold: float
+    iou_threshold: float
+    max_detections: int
+    detections_per_class: int
+    regular: bool
+
+
+def append_postprocess_op(
+    graph: Graph,
+    inputs: tuple[Tensor, Tensor, Tensor],
+    num_classes: int,
+    nms: Nms,
+    scales: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0),
+) -> None:
+    """Ends the graph in the op, given its encodings, scores and anchors.
+
+    Boxes, classes, scores and count, in this order and under these names, is what satisfies every reader.
+    """
+    options = {
+        "max_detections": nms.max_detections,
+        "max_classes_per_detection": 1,
+        "detections_per_class": nms.detections_per_class,
+        "use_regular_nms": nms.regular,
+        "nms_score_threshold": float(nms.score_threshold),
+        "nms_iou_threshold": float(nms.iou_threshold),
+        "num_classes": int(num_classes),
+        **{key: float(scale) for key, scale in zip(SCALE_KEYS, scales)},
+    }
+    rows = nms.max_detections
+    shapes = {"": (1, rows, 4), ":1": (1, rows), ":2": (1, rows), ":3": (1,)}
+    graph.outputs = [Tensor(KIND + suffix, shape) for suffix, shape in shapes.items()]
+    graph.ops.append(Op(KIND, list(inputs), list(graph.outputs), custom_options=bytes(flexbuffers.Dumps(options))))

@@ -1,0 +1,189 @@
+"""The one definition of the settings, behind the command's flags, the absl flags and the Python keywords."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, Callable, NamedTuple, TypeVar
+
+from od_edgetpu.errors import InputError
+
+MAX_IMAGE_SIDE = 4096
+Options = TypeVar("Options", bound="ConvertOptions")
+
+
+class Size(NamedTuple):
+    """Width first, as in `--image_size=WxH` and in Pillow."""
+
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def parse_path(value: Any) -> Path:
+    return Path(value).expanduser()
+
+
+def parse_source(value: Any) -> tuple[str, ...]:
+    return tuple(os.fspath(part) for part in (value if isinstance(value, (list, tuple)) else [value]))
+
+
+def parse_bool(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "t", "1", "false", "f", "0"):
+        raise ValueError("give true or false")
+    return word in ("true", "t", "1")
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    words = re.split(r"[\s,;()\[\]]+", str(value.tolist() if hasattr(value, "tolist") else value))
+    try:
+        numbers = tuple(float(word) for word in words if word)
+    except ValueError:
+        raise ValueError("give numbers, with commas between them") from None
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("give finite numbers")
+    return numbers
+
+
+def parse_mean(value: Any) -> tuple[float, ...]:
+    numbers = _numbers(value)
+    if len(numbers) not in (1, 3):
+        raise ValueError("give one number, or three with commas between them")
+    return numbers * (3 // len(numbers))
+
+
+def parse_std(value: Any) -> tuple[float, ...]:
+    numbers = parse_mean(value)
+    if min(numbers) <= 0:
+        raise ValueError("give numbers above 0")
+    return numbers
+
+
+def _anchors(value: Any) -> tuple[tuple[float, float], ...]:
+    numbers = _numbers(value)
+    if not numbers or len(numbers) % 2 or min(numbers) <= 0:
+        raise ValueError("give pairs of width and height in pixels, such as 10,13,16,30,33,23")
+    return tuple(zip(numbers[::2], numbers[1::2]))
+
+
+def _size(value: Any) -> Size:
+    text = "x".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX]\s*(\d{1,9})\s*)?", text)
+    size = Size(int(match[1]), int(match[2] or match[1])) if match else None
+    if size is None or not 1 <= min(size) <= max(size) <= MAX_IMAGE_SIDE:
+        raise ValueError(f"give WIDTHxHEIGHT, such as 320x320, with sides of at most {MAX_IMAGE_SIDE}")
+    return size
+
+
+def number_in(kind: type, low: float, high: float) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        try:
+            number = kind(str(value))
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            raise ValueError(f"give a {'whole ' if kind is int else ''}number from {low} to {high}")
+        return number
+
+    return parse
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"give one of {', '.join(choices)}")
+        return str(value).lower()
+
+    return parse
+
+
+def _option(parse: Callable[[Any], Any], about: str, default: Any = None, alias: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse, "help": about, "alias": alias})
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvertOptions:
+    """Settings for any image model. None leaves the choice to the model."""
+
+    model: Path | None = _option(parse_path, "An ONNX, Darknet cfg, Keras or float TFLite file, or a SavedModel.")
+    output_dir: Path | None = _option(parse_path, "The folder to write.", alias="output_directory")
+    calibration: tuple[str, ...] | None = _option(
+        parse_source, "Images to calibrate on: record file, glob, name@N, image folder or tfds:NAME:SPLIT."
+    )
+    eval: tuple[str, ...] | None = _option(parse_source, "Images to verify on, in the forms of --calibration.")
+    label_map: Path | None = _option(parse_path, "Class names: pbtxt, text or YAML. Default: the model's own.")
+    num_calibration_images: int = _option(number_in(int, 1, 100_000), "How many images to calibrate on.", 128)
+    num_eval_images: int = _option(number_in(int, 1, 100_000), "How many images to verify on, at most.", 1000)
+    seed: int = _option(number_in(int, 0, 2**32 - 1), "Seeds the choice of images.", 0)
+    image_size: Size | None = _option(_size, "Input size as WIDTHxHEIGHT. Default: the model's own.")
+    mean: tuple[float, ...] | None = _option(
+        parse_mean, "The model takes (pixel - mean) / std. In pixel units; one value, or three in its channel order."
+    )
+    std: tuple[float, ...] | None = _option(parse_std, "See --mean. Default: the model's own, else mean 0, std 255.")
+    channel_order: str | None = _option(_one_of("rgb", "bgr"), "The order the model was trained on: rgb or bgr.")
+    effort: str = _option(
+        _one_of("auto", "fast", "best"),
+        "Work spent on accuracy: fast, best, or auto, which goes on to best if fast leaves a measurable error.",
+        "auto",
+    )
+    verify: bool = _option(parse_bool, "Measure the written model against the float one.", True)
+    compile: bool = _option(parse_bool, "Run the Edge TPU compiler if it is installed.", True)
+    compiler: Path | None = _option(parse_path, "The Edge TPU compiler. Default: edgetpu_compiler on the PATH.")
+    compiler_timeout: int = _option(number_in(int, 1, 86_400), "Seconds to allow the compiler.", 600)
+    allow_model_code: bool = _option(parse_bool, "Run code stored in the model file (Keras Lambda layers).", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportOptions(ConvertOptions):
+    """Settings for a detector."""
+
+    pipeline_config: Path | None = _option(
+        parse_path, "An OD API pipeline.config, or a Model Garden experiment's YAML.", alias="pipeline_config_path"
+    )
+    checkpoint: Path | None = _option(
+        parse_path,
+        "A checkpoint folder or prefix, or Darknet weights. Default: the newest beside the config.",
+        alias="trained_checkpoint_dir",
+    )
+    config_override: str | None = _option(str, "Text in the config's own format, merged over the config.")
+    anchors: tuple[tuple[float, float], ...] | None = _option(
+        _anchors, "For a YOLO with raw heads: width,height pairs in pixels, finest level first."
+    )
+    box_formula: str | None = _option(
+        _one_of("darknet", "yolov5"), "For a YOLO with raw heads and --anchors: darknet (v3, v4) or yolov5 (v5, v7)."
+    )
+    score_threshold: float | None = _option(number_in(float, 0, 1), "Lowest score kept. Default: the config's.")
+    iou_threshold: float | None = _option(number_in(float, 0.001, 1), "Overlap that suppresses. Default: the config's.")
+    max_detections: int | None = _option(number_in(int, 1, 10_000), "Rows in the output. Default: the config's.")
+    nms: str = _option(_one_of("regular", "fast"), "regular (per class) or fast (across classes).", "regular")
+    max_map_loss: float = _option(number_in(float, 0, 100), "Verification fails past this loss of mAP points.", 3.0)
+
+
+def build_options(kind: type[Options], values: dict[str, Any]) -> Options:
+    """Checks flags or keywords, under their own names or upstream's. None and "" stand for the default."""
+    given = {name: value for name, value in values.items() if not (value is None or str(value) == "")}
+    if "ssd_use_regular_nms" in given:
+        regular = _parsed("ssd_use_regular_nms", parse_bool, given.pop("ssd_use_regular_nms"))
+        given.setdefault("nms", "regular" if regular else "fast")
+    settings = {}
+    for field in dataclasses.fields(kind):
+        for name in (field.metadata["alias"], field.name):
+            if name in given:
+                settings[field.name] = _parsed(name, field.metadata["parse"], given.pop(name))
+    if given:
+        known = ", ".join(field.name for field in dataclasses.fields(kind))
+        raise InputError(f"Unknown option {', '.join(given)}. The options are: {known}.")
+    return kind(**settings)
+
+
+def _parsed(name: str, parse: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return parse(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--{name}={value} is not valid: {error}.") from None
