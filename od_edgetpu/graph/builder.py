@@ -1,0 +1,185 @@
+"""Adding ops to a graph, so that sources, rewrites and heads show only their idea."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Union
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import ArrayLike
+
+from od_edgetpu.graph import shapes
+from od_edgetpu.graph.flatbuffer import table
+from od_edgetpu.graph.model import Graph, Op, Tensor
+from od_edgetpu.graph.shapes import SAME, VALID, Pair
+
+Operand = Union[Tensor, ArrayLike]
+Padding = Union[None, Sequence[Sequence[int]]]  # [[top, bottom], [left, right]], or None for SAME
+
+FUSED_ACTIVATIONS = {name: getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")}
+_OPTIONS = {
+    **dict.fromkeys(shapes.POOLS, schema.Pool2DOptionsT),
+    **dict.fromkeys(shapes.REDUCTIONS, schema.ReducerOptionsT),
+    "ADD": schema.AddOptionsT,
+    "BATCH_MATMUL": schema.BatchMatMulOptionsT,
+    "CONCATENATION": schema.ConcatenationOptionsT,
+    "CONV_2D": schema.Conv2DOptionsT,
+    "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptionsT,
+    "DIV": schema.DivOptionsT,
+    "FULLY_CONNECTED": schema.FullyConnectedOptionsT,
+    "LEAKY_RELU": schema.LeakyReluOptionsT,
+    "MIRROR_PAD": schema.MirrorPadOptionsT,
+    "MUL": schema.MulOptionsT,
+    "RESIZE_BILINEAR": schema.ResizeBilinearOptionsT,
+    "RESIZE_NEAREST_NEIGHBOR": schema.ResizeNearestNeighborOptionsT,
+    "SOFTMAX": schema.SoftmaxOptionsT,
+    "STRIDED_SLICE": schema.StridedSliceOptionsT,
+    "SUB": schema.SubOptionsT,
+    "TRANSPOSE_CONV": schema.TransposeConvOptionsT,
+}
+
+
+def fused_activation(op: Op) -> int:
+    """0 for none."""
+    return getattr(op.options, "fusedActivationFunction", 0)
+
+
+class Builder:
+    """Appends to `graph.ops`. New tensors are named after `scope`, and arrays given as operands become constants."""
+
+    def __init__(self, graph: Graph, scope: str = "") -> None:
+        self.graph = graph
+        self.scope = scope
+        self._names = dict.fromkeys((tensor.name for tensor in graph.tensors()), 0)
+
+    def unique_name(self, stem: str) -> str:
+        name = stem
+        while name in self._names:
+            self._names[stem] += 1
+            name = f"{stem}_{self._names[stem]}"
+        self._names[name] = 0
+        return name
+
+    def constant(self, value: Operand) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False)
+        return Tensor(self.unique_name(f"{self.scope}/constant"), array.shape, array.dtype, array)
+
+    def op(self, kind: str, *operands: Operand, **options: Any) -> Tensor:
+        """Any op whose shape can be inferred. `options` are fields of its options table."""
+        return self._add(kind, operands, table(_OPTIONS[kind], **options) if kind in _OPTIONS else None)
+
+    def like(self, op: Op, *operands: Operand, **changes: Any) -> Tensor:
+        """`op` again, with other inputs and changed options."""
+        options = op.options and table(type(op.options), **{**vars(op.options), **changes})
+        return self._add(op.kind, operands, options)
+
+    def _add(self, kind: str, operands: Sequence[Operand], options: Any) -> Tensor:
+        op = Op(kind, [self.constant(operand) for operand in operands], [], options)
+        shape = shapes.infer_shape(op)
+        if shape is None:
+            raise ValueError(f"the shape of {kind} is unknown")
+        op.outputs = [Tensor(self.unique_name(f"{self.scope}/{kind.lower()}"), shape)]
+        self.append(op)
+        return op.output
+
+    def append(self, op: Op) -> None:
+        self.graph.ops.append(op)
+
+    def conv(
+        self,
+        x: Tensor,
+        weights: np.ndarray,
+        bias: np.ndarray | None = None,
+        stride: Pair = (1, 1),
+        padding: Padding = None,
+        dilation: Pair = (1, 1),
+    ) -> Tensor:
+        """Weights are [out, height, width, in / groups].
+
+        The compiler cannot parse a grouped CONV_2D, so groups become a depthwise op or an op for each group.
+        """
+        filters, height, width, depth = weights.shape
+        groups = x.shape[3] // depth
+        if groups * depth != x.shape[3] or filters % groups:
+            raise ValueError(f"{filters} filters of depth {depth} do not fit an input of {x.shape[3]} channels")
+        bias = np.zeros(filters, np.float32) if bias is None else bias
+        extent = ((height - 1) * dilation[0] + 1, (width - 1) * dilation[1] + 1)
+        x, options = self._window(x, extent, stride, padding, 0.0)
+        options.update(dilationHFactor=dilation[0], dilationWFactor=dilation[1])
+        if groups > 1 and depth == 1:
+            weights = weights.transpose(3, 1, 2, 0)
+            return self.op("DEPTHWISE_CONV_2D", x, weights, bias, depthMultiplier=filters // groups, **options)
+        parts = zip(self.split(x, 3, [depth] * groups), np.split(weights, groups), np.split(bias, groups))
+        return self.concat([self.op("CONV_2D", *part, **options) for part in parts], 3)
+
+    def pool(self, kind: str, x: Tensor, size: Pair, stride: Pair, padding: Padding = None) -> Tensor:
+        """Padding never wins a maximum. It counts as zeros in an average, unless it is None."""
+        if kind == "AVERAGE_POOL_2D" and padding is not None:
+            x, padding = self.pad(x, [[0, 0], *padding, [0, 0]]), [[0, 0], [0, 0]]
+        x, options = self._window(x, size, stride, padding, float(np.finfo(np.float32).min))
+        return self.op(kind, x, filterHeight=size[0], filterWidth=size[1], **options)
+
+    def _window(self, x: Tensor, extent: Pair, stride: Pair, padding: Padding, fill: float) -> tuple[Tensor, dict]:
+        options = {"strideH": stride[0], "strideW": stride[1], "padding": SAME}
+        if padding is None or np.array_equal(padding, shapes.same_padding(x.shape[1:3], extent, stride)):
+            return x, options
+        return self.pad(x, [[0, 0], *padding, [0, 0]], fill), {**options, "padding": VALID}
+
+    def pad(self, x: Tensor, amounts: Sequence[Sequence[int]], fill: float = 0.0) -> Tensor:
+        if not np.any(amounts):
+            return x
+        return self.op("PADV2", x, amounts, [fill]) if fill else self.op("PAD", x, amounts)
+
+    def channel_affine(self, x: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) -> Tensor:
+        """x * scale + offset as one depthwise op, in which each channel's scale survives quantization exactly."""
+        scales, offsets = (np.broadcast_to(np.asarray(value, np.float32), x.shape[3:]) for value in (scale, offset))
+        return self.conv(x, scales.reshape(-1, 1, 1, 1), offsets)
+
+    def upsample(self, x: Tensor, factor: Pair) -> Tensor:
+        """Repeats each pixel."""
+        size = [x.shape[1] * factor[0], x.shape[2] * factor[1]]
+        return x if factor == (1, 1) else self.op("RESIZE_NEAREST_NEIGHBOR", x, size, halfPixelCenters=True)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.op("CONCATENATION", *parts, axis=axis % len(parts[0].shape))
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        resolved = np.broadcast_to(False, x.size).reshape(shape).shape
+        return x if resolved == x.shape else self.op("RESHAPE", x, np.array(resolved, np.int32))
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        moved = [axis for axis in order if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, [x.shape[axis] for axis in order])
+        return self.op("TRANSPOSE", x, list(order))
+
+    def slice(self, x: Tensor, parts: Sequence[slice]) -> Tensor:
+        """x[parts], with one slice of a positive step for each axis."""
+        bounds = [part.indices(size) for part, size in zip(parts, x.shape)]
+        if bounds == [(0, size, 1) for size in x.shape]:
+            return x
+        return self.op("STRIDED_SLICE", x, *np.array(bounds).T)
+
+    def narrow(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        rank = len(x.shape)
+        return self.slice(x, [slice(start, stop) if a == axis % rank else slice(None) for a in range(rank)])
+
+    def split(self, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+        stops = np.cumsum(sizes).tolist()
+        return [self.narrow(x, axis, stop - size, stop) for size, stop in zip(sizes, stops)]
+
+    def softmax(self, x: Tensor, axis: int = -1) -> Tensor:
+        order = list(range(len(x.shape)))
+        order[axis], order[-1] = order[-1], order[axis]
+        return self.transpose(self.op("SOFTMAX", self.transpose(x, order), beta=1.0), order)
+
+    def softplus(self, x: Tensor) -> Tensor:
+        """In the ops that TensorFlow's converter writes for it, so that one rewrite finds every Mish."""
+        return self.op("LOG", self.op("ADD", self.op("EXP", x), 1.0))
+
+    def mish(self, x: Tensor) -> Tensor:
+        return self.op("MUL", x, self.op("TANH", self.softplus(x)))

@@ -1,0 +1,119 @@
+"""Output shapes of ops, from their inputs and options."""
+
+from __future__ import annotations
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from od_edgetpu.graph.model import Op, Shape
+
+SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
+RESIZES = ("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE")
+UNARY = (
+    *("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "GELU"),
+    *("EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "NEG", "ABS", "QUANTIZE", "DEQUANTIZE"),
+)
+
+Pair = tuple[int, int]
+
+
+def window(op: Op) -> tuple[Pair, Pair]:
+    """(extent, stride) of a convolution or pool, each as (height, width). The extent includes dilation."""
+    options = op.options
+    stride = (options.strideH, options.strideW)
+    if op.kind in POOLS:
+        return (options.filterHeight, options.filterWidth), stride
+    _, height, width, _ = op.inputs[1].shape
+    return ((height - 1) * options.dilationHFactor + 1, (width - 1) * options.dilationWFactor + 1), stride
+
+
+def same_padding(sizes: Shape, extent: Shape, stride: Shape) -> list[list[int]]:
+    """What SAME adds before and after each spatial axis."""
+    totals = [max((-(-size // step) - 1) * step + span - size, 0) for size, span, step in zip(sizes, extent, stride)]
+    return [[total // 2, total - total // 2] for total in totals]
+
+
+def own_padding(op: Op) -> list[list[int]]:
+    """What a convolution or pool adds around its input's height and width."""
+    return same_padding(op.inputs[0].shape[1:3], *window(op)) if op.options.padding == SAME else [[0, 0], [0, 0]]
+
+
+def slices(op: Op) -> tuple[slice, ...]:
+    """The part that a STRIDED_SLICE without masks takes."""
+    return tuple(slice(*bounds) for bounds in zip(*(tensor.value.tolist() for tensor in op.inputs[1:])))
+
+
+def is_plain_slice(op: Op) -> bool:
+    return (
+        op.kind == "STRIDED_SLICE"
+        and not any(vars(op.options).values())
+        and all(tensor.is_constant and tensor.size == len(op.inputs[0].shape) for tensor in op.inputs[1:])
+    )
+
+
+def reduced_axes(op: Op) -> list[int]:
+    return sorted({axis % len(op.inputs[0].shape) for axis in op.inputs[1].value.reshape(-1).tolist()})
+
+
+def infer_shape(op: Op) -> Shape | None:
+    """None for a kind that is not known here. Raises ValueError for inputs that do not fit each other."""
+    kind, shape = op.kind, op.inputs[0].shape
+    if kind in UNARY or kind in ("SOFTMAX", "PRELU", "L2_NORMALIZATION"):
+        return shape
+    if kind in BINARY:
+        return np.broadcast_shapes(shape, op.inputs[1].shape)
+    if kind in CONVOLUTIONS or kind in POOLS:
+        return _windowed_shape(op)
+    if kind == "CONCATENATION":
+        axis = op.options.axis % len(shape)
+        if len({tensor.shape[:axis] + tensor.shape[axis + 1 :] for tensor in op.inputs}) > 1:
+            raise ValueError(f"cannot join shapes {[list(tensor.shape) for tensor in op.inputs]}")
+        return (*shape[:axis], sum(tensor.shape[axis] for tensor in op.inputs), *shape[axis + 1 :])
+    if kind == "BATCH_MATMUL":
+        other = op.inputs[1].shape
+        rows, columns = shape[-1 if op.options.adjX else -2], other[-2 if op.options.adjY else -1]
+        return (*np.broadcast_shapes(shape[:-2], other[:-2]), rows, columns)
+    if kind == "FULLY_CONNECTED":
+        units, depth = op.inputs[1].shape
+        return (*shape[:-1], units) if op.options.keepNumDims else (op.inputs[0].size // depth, units)
+    if kind == "TRANSPOSE_CONV":
+        return tuple(op.inputs[0].value.tolist())
+    if kind in ("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"):
+        block = op.options.blockSize ** (1 if kind == "DEPTH_TO_SPACE" else -1)
+        return (shape[0], round(shape[1] * block), round(shape[2] * block), round(shape[3] / block**2))
+    return _shape_from_operand(op) if len(op.inputs) > 1 and op.inputs[1].is_constant else None
+
+
+def _windowed_shape(op: Op) -> Shape:
+    batch, *sizes, channels = op.inputs[0].shape
+    height, width = (
+        (size + sum(padding) - span) // step + 1
+        for size, padding, span, step in zip(sizes, own_padding(op), *window(op))
+    )
+    if min(height, width) < 1:
+        raise ValueError(f"a {sizes[1]}x{sizes[0]} input is smaller than the window")
+    if op.kind in CONVOLUTIONS:
+        channels = op.inputs[1].shape[0 if op.kind == "CONV_2D" else 3]
+    return (batch, height, width, channels)
+
+
+def _shape_from_operand(op: Op) -> Shape | None:
+    kind, shape, operand = op.kind, op.inputs[0].shape, op.inputs[1].value
+    if kind in ("PAD", "PADV2", "MIRROR_PAD"):
+        return tuple((operand.sum(axis=1) + shape).tolist())
+    if kind in RESIZES:
+        return (shape[0], *operand.tolist(), shape[3])
+    if kind == "RESHAPE":
+        return np.broadcast_to(False, op.inputs[0].size).reshape(operand.tolist()).shape
+    if kind == "TRANSPOSE":
+        return tuple(shape[axis] for axis in operand)
+    if is_plain_slice(op):
+        return np.broadcast_to(False, shape)[slices(op)].shape
+    if kind in REDUCTIONS:
+        axes = reduced_axes(op)
+        return tuple(1 if a in axes else size for a, size in enumerate(shape) if op.options.keepDims or a not in axes)
+    return None
