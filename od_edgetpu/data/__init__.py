@@ -1,0 +1,1 @@
+"""Images, boxes and class names from the files that users have."""

@@ -1,0 +1,1 @@
+"""Running a finished model. Needs only NumPy, Pillow and a TFLite runtime."""

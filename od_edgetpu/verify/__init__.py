@@ -1,0 +1,1 @@
+"""Measuring the written model against the float one."""

@@ -1,0 +1,93 @@
+"""The outcome of verification. mAP figures are in points, from 0 to 100; shares are from 0 to 1."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from od_edgetpu.device.detections import Detections
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassAccuracy:
+    id: int  # from 0
+    name: str
+    boxes: int  # labelled boxes of this class
+    float_ap: float
+    int8_ap: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Accuracy:
+    """COCO scores against the labelled boxes."""
+
+    float_map: float
+    float_map50: float
+    int8_map: float
+    int8_map50: float
+    map_loss: float  # float minus int8
+    map_loss_interval: tuple[float, float]  # 95%, from a paired bootstrap over the images
+    per_class: list[ClassAccuracy]  # the classes that have labelled boxes
+
+
+@dataclasses.dataclass(frozen=True)
+class Agreement:
+    """How many of each model's confident detections the other one also makes. None where there are none."""
+
+    score_threshold: float  # from which a detection is confident
+    float_detections: int
+    int8_detections: int
+    kept: float | None  # the share of the float model's that the int8 model makes too
+    confirmed: float | None  # the share of the int8 model's that the float model makes too
+    mean_iou: float | None  # of the matched pairs
+    mean_score_error: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputError:
+    """One output of a model with no detection head."""
+
+    name: str
+    shape: tuple[int, ...]
+    sqnr_db: float
+    cosine: float
+    argmax_agreement: float | None  # top-1 of a classifier, or per pixel; None where there is no class axis
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ComparedImage:
+    name: str
+    kind: str  # "typical" or "worst"
+    thumbnail: np.ndarray  # RGB bytes [H, W, 3], in the image's own proportions
+    float_detections: Detections  # the confident ones, and their matches
+    int8_detections: Detections
+    disagreements: int  # confident detections that only one of the models makes
+
+
+@dataclasses.dataclass(frozen=True)
+class Verification:
+    passed: bool
+    summary: str  # one line
+    warnings: list[str]  # sentences; these include the reason for a failure
+    source: str
+    images: int
+    accuracy: Accuracy | None = None  # a detector, on images with boxes
+    agreement: Agreement | None = None  # any detector
+    outputs: list[OutputError] = dataclasses.field(default_factory=list)  # a model with no head
+    examples: list[ComparedImage] = dataclasses.field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(dataclasses.replace(self, examples=[]))
+        del fields["examples"]
+        return rounded(fields)
+
+
+def rounded(value: Any) -> Any:
+    """Plain JSON values, without digits that mean nothing."""
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [rounded(item) for item in value]
+    return round(float(value), 4) if isinstance(value, (float, np.floating)) else value
