@@ -1,0 +1,57 @@
+"""od-edgetpu inspect: what the Edge TPU will run of any .tflite file."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from od_edgetpu.edgetpu.predict import DETECTION_OUTPUTS, list_kinds, predict
+from od_edgetpu.errors import ExitStatus
+from od_edgetpu.graph import flatbuffer
+from od_edgetpu.options import parse_path
+
+_CACHE_VERDICTS = {
+    "yes": "predicted to fit the on-chip cache",
+    "uncertain": "uncertain to fit the on-chip cache",
+    "no": "more than the on-chip cache holds; the rest is sent again for every image",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=parse_path, metavar="MODEL.tflite", help="A model, compiled or not.")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object, with the place of every op.")
+
+
+def run(arguments: argparse.Namespace) -> ExitStatus:
+    prediction = predict(flatbuffer.read_file(arguments.model))
+    facts = {**prediction.to_json(), "warnings": prediction.warnings}
+    if arguments.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        for line in _lines(facts):
+            print(line.encode("unicode_escape").decode())  # names in the file must not steer the terminal
+    return ExitStatus.DONE
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"{facts['summary']}."
+    for title, tensors in (("Input", facts["inputs"]), ("Output", facts["outputs"])):
+        for tensor in tensors:
+            yield f"{title + ':':9}{tensor['type']} {tensor['shape']} {tensor['name']}"
+    order = facts["output_order"]
+    if order:
+        note = "" if tuple(order) == DETECTION_OUTPUTS else f" (Frigate needs {', '.join(DETECTION_OUTPUTS)})"
+        yield f"Order:   {', '.join(order)}{note}"
+    if facts["cache"] and facts["cache"]["weight_bytes"]:
+        yield f"Weights: {facts['cache']['weight_bytes'] / 2**20:.1f} MiB, {_CACHE_VERDICTS[facts['cache']['fits']]}"
+    if facts["cpu_ops"]:
+        yield f"CPU:     {list_kinds(facts['cpu_ops'])}"
+    for title, groups in (("Refused", facts["causes"]), ("Uncertain", facts["uncertain"])):
+        for group in groups:
+            dragged = f", dragging {group['dragged']} more along" if group["dragged"] else ""
+            yield from ("", f"{title}: {list_kinds(group['kinds'])}, from op {group['ops'][0]}{dragged}")
+            yield from (f"  Why: {group['reason']}", f"  Fix: {group['fix']}")
+    for warning in facts["warnings"]:
+        yield from ("", f"Warning: {warning}")

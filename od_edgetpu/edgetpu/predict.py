@@ -1,0 +1,225 @@
+"""Which ops of a graph the compiler will give to the Edge TPU, and what follows from that."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from od_edgetpu.edgetpu import limits
+from od_edgetpu.edgetpu.blockers import POSTPROCESS, find_blockers
+from od_edgetpu.edgetpu.rules import Finding, judge
+from od_edgetpu.graph.model import Graph, Op, Tensor
+from od_edgetpu.graph.shapes import CONVOLUTIONS
+from od_edgetpu.options import Size
+
+SEGMENT = "edgetpu-custom-op"  # what the compiler puts in place of the ops that it mapped
+DETECTION_OUTPUTS = ("boxes", "classes", "scores", "count")
+_NEGLIGIBLE_WORK = 0.001  # of the multiply-adds; box decoding stays well below it
+_SIZE_STEP = 32  # the largest stride of common backbones
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    index: int
+    op: Op
+    finding: Finding | None = None
+    cut_at: int | None = None  # the refused op whose result this one waits for
+
+    @property
+    def place(self) -> str:
+        if self.finding and self.finding.refused:
+            return "refused"
+        return "edgetpu" if self.cut_at is None else "dragged"
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    graph: Graph
+    placements: list[Placement]
+    segments: int  # of a file that is compiled already, else 0
+    blockers: list[str]
+
+    @functools.cached_property
+    def on_cpu(self) -> list[Placement]:
+        return [placement for placement in self.placements if placement.place != "edgetpu"]
+
+    @functools.cached_property
+    def mapped_share(self) -> float | None:
+        """Of the multiply-adds. A compiled file does not show them."""
+        total = sum(map(_multiply_adds, self.graph.ops))
+        if self.segments or not total:
+            return None
+        return 1 - sum(_multiply_adds(placement.op) for placement in self.on_cpu) / total
+
+    @property
+    def summary(self) -> str:
+        if self.segments:
+            return f"Compiled, with {self.segments} Edge TPU segment(s) and {len(self.on_cpu)} op(s) on the CPU"
+        total = len(self.placements)
+        line = f"{total - len(self.on_cpu)} of {total} ops"
+        if self.mapped_share is not None:
+            line += f" and {_percent(self.mapped_share)} of the multiply-adds"
+        line += " predicted on the Edge TPU"
+        if self.blockers:
+            return f"The compiler is predicted to fail; once it runs, {line}"
+        return f"{line} ({len(self._uncertain)} uncertain)" if self._uncertain else line
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = [f"The Edge TPU compiler is predicted to fail. {blocker}" for blocker in self.blockers]
+        left = 0.0 if self.mapped_share is None else 1 - self.mapped_share
+        if left > _NEGLIGIBLE_WORK:
+            heaviest = max(self.on_cpu, key=lambda placement: _multiply_adds(placement.op))
+            cause = heaviest if heaviest.cut_at is None else self.placements[heaviest.cut_at]
+            assert cause.finding is not None
+            warnings.append(
+                f"{_percent(left)} of the multiply-adds are predicted to stay on the CPU, because of {cause.op.kind} "
+                f"(op {cause.index}). {cause.finding.rule.reason} {cause.finding.rule.fix}"
+            )
+        is_decode_tail = self._output_order is not None and left <= _NEGLIGIBLE_WORK
+        if self._oversized and not is_decode_tail:
+            size = self._suggested_size
+            advice = f" Try --image_size={size}, which is predicted to fit." if size else ""
+            warnings.append(
+                f"A size limit is predicted to keep {list_kinds(_kinds(self._oversized))} on the CPU.{advice}"
+            )
+        return warnings
+
+    def to_json(self) -> dict[str, Any]:
+        size = self._suggested_size
+        return {
+            "summary": self.summary,
+            "compiled": self.segments > 0,
+            "ops": len(self.placements),
+            "cpu_ops": _kinds(self.on_cpu),
+            "mapped_multiply_adds": self.mapped_share,
+            "causes": self._grouped(placement for placement in self.on_cpu if placement.place == "refused"),
+            "uncertain": self._grouped(self._uncertain),
+            "blockers": self.blockers,
+            "cache": None if self.segments else self._cache(),
+            "suggested_size": str(size) if size else None,
+            "inputs": [_describe(tensor) for tensor in self.graph.inputs],
+            "outputs": [_describe(tensor) for tensor in self.graph.outputs],
+            "output_order": self._output_order,
+            "placements": [
+                {"kind": placement.op.kind, "name": placement.op.name, "place": placement.place}
+                for placement in self.placements
+            ],
+        }
+
+    @property
+    def _uncertain(self) -> list[Placement]:
+        """Doubt about an op that is dragged to the CPU anyway does not matter."""
+        return [p for p in self.placements if p.finding and not p.finding.certain and p.cut_at is None]
+
+    @property
+    def _oversized(self) -> list[Placement]:
+        return [p for p in self.on_cpu if p.finding and p.finding.refused and p.finding.excess > 1]
+
+    @property
+    def _suggested_size(self) -> Size | None:
+        """Takes the oversized tensors to grow with the image's area."""
+        images = [tensor.shape for tensor in self.graph.inputs if len(tensor.shape) == 4 and tensor.shape[3] <= 4]
+        excess = max((p.finding.excess for p in self._oversized if p.finding), default=None)
+        if not images or excess is None:
+            return None
+        height, width = (int(side / math.sqrt(excess) / _SIZE_STEP) * _SIZE_STEP for side in images[0][1:3])
+        return Size(width, height) if width and height else None
+
+    @property
+    def _output_order(self) -> list[str] | None:
+        """What each output of a detector holds."""
+        roles: dict[Tensor, str] = {}
+        for op in self.graph.ops:
+            if op.kind == POSTPROCESS:
+                roles.update(zip(op.outputs, DETECTION_OUTPUTS))
+            elif op.kind in ("QUANTIZE", "DEQUANTIZE"):
+                roles.update((after, roles[before]) for before, after in zip(op.inputs, op.outputs) if before in roles)
+        return [roles.get(tensor, "other") for tensor in self.graph.outputs] if roles else None
+
+    def _grouped(self, placements: Iterable[Placement]) -> list[dict[str, Any]]:
+        groups = collections.defaultdict(list)
+        for placement in placements:
+            assert placement.finding is not None
+            groups[placement.finding.rule].append(placement)
+        dragged = collections.Counter(placement.cut_at for placement in self.on_cpu if placement.place == "dragged")
+        return [
+            {
+                "rule": rule.name,
+                "kinds": _kinds(group),
+                "ops": [placement.index for placement in group],
+                "dragged": sum(dragged[placement.index] for placement in group),
+                "reason": rule.reason,
+                "fix": rule.fix,
+                "evidence": rule.evidence,
+            }
+            for rule, group in groups.items()
+        ]
+
+    def _cache(self) -> dict[str, Any]:
+        mapped = (placement.op for placement in self.placements if placement.place == "edgetpu")
+        size = sum(tensor.value.nbytes for tensor in {t for op in mapped for t in op.inputs if t.is_constant})
+        fits = (
+            "yes" if size <= limits.WEIGHTS_THAT_FIT else "no" if size > limits.WEIGHTS_THAT_DO_NOT_FIT else "uncertain"
+        )
+        return {"weight_bytes": size, "fits": fits}
+
+
+def predict(graph: Graph) -> Prediction:
+    segments = graph.kinds().count(SEGMENT)
+    if segments:
+        placements = [
+            Placement(index, op, cut_at=None if op.kind == SEGMENT else index) for index, op in enumerate(graph.ops)
+        ]
+        return Prediction(graph, placements, segments, [])
+    return Prediction(graph, _partition(graph), 0, find_blockers(graph))
+
+
+def _partition(graph: Graph) -> list[Placement]:
+    """The compiler makes one segment. Refused ops run before it if they can; the others take their readers along."""
+    after_segment: dict[Tensor, int] = {}
+    in_segment: set[Tensor] = set()
+    placements = []
+    for index, op in enumerate(graph.ops):
+        cut_at = min((after_segment[tensor] for tensor in op.inputs if tensor in after_segment), default=None)
+        placement = Placement(index, op, judge(op), cut_at)
+        placements.append(placement)
+        if placement.place == "edgetpu":
+            in_segment.update(op.outputs)
+        elif cut_at is not None or not in_segment.isdisjoint(op.inputs):
+            after_segment.update(dict.fromkeys(op.outputs, index if cut_at is None else cut_at))
+    return placements
+
+
+def _multiply_adds(op: Op) -> int:
+    if len(op.inputs) < 2 or not op.outputs:
+        return 0
+    weights = op.inputs[1].shape
+    if op.kind in (*CONVOLUTIONS, "FULLY_CONNECTED"):
+        return op.output.size * math.prod(weights[1:3] if op.kind == "DEPTHWISE_CONV_2D" else weights[1:])
+    if op.kind == "TRANSPOSE_CONV" and len(op.inputs) > 2:
+        return op.inputs[2].size * math.prod(weights[:3])
+    if op.kind == "BATCH_MATMUL":
+        return op.output.size * math.prod(weights[-1:] if getattr(op.options, "adjY", False) else weights[-2:-1])
+    return 0
+
+
+def _kinds(placements: Iterable[Placement]) -> dict[str, int]:
+    return dict(sorted(collections.Counter(placement.op.kind for placement in placements).items()))
+
+
+def list_kinds(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items())
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or nothing."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def _describe(tensor: Tensor) -> dict[str, Any]:
+    return {"name": tensor.name, "type": str(tensor.dtype), "shape": list(tensor.shape)}

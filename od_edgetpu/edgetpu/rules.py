@@ -1,0 +1,293 @@
+"""Why the compiler refuses a single op. Each rule carries its reason, a fix and its evidence."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection
+from typing import Callable, NamedTuple
+
+import numpy as np
+
+from od_edgetpu.edgetpu.limits import LARGEST_MAPPED, LONGEST_MAPPED_ROW
+from od_edgetpu.graph.builder import fused_activation
+from od_edgetpu.graph.model import Op, Tensor
+from od_edgetpu.graph.shapes import CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES
+
+_SUPPORTED = frozenset(
+    (
+        *(*CONVOLUTIONS, *POOLS, *REDUCTIONS, *RESIZES, "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL"),
+        *("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "RSQRT", "QUANTIZE"),
+        *("LOGISTIC", "TANH", "RELU", "RELU6", "RELU_N1_TO_1", "PRELU", "SOFTMAX", "L2_NORMALIZATION"),
+        *("CONCATENATION", "PACK", "PAD", "SLICE", "STRIDED_SLICE", "SPLIT", "TILE"),
+        *("RESHAPE", "EXPAND_DIMS", "SQUEEZE", "TRANSPOSE", "SPACE_TO_DEPTH", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    )
+)
+# Ops whose inputs after the first are weights, axes or sizes.
+_PARAMETERIZED = (*CONVOLUTIONS, *REDUCTIONS, *RESIZES, "PAD", "PRELU", "SLICE", "STRIDED_SLICE", "TILE", "TRANSPOSE")
+_REWRITTEN = "Export the float model with od-edgetpu, which writes it in ops that map."
+_TABLE = "Coral's table of supported ops"
+
+
+@dataclasses.dataclass(frozen=True)
+class Limit:
+    """What is known of a size limit. Between the two figures, the nearer one decides."""
+
+    measure: Callable[[Op], int]
+    accepted: int
+    refused: float = math.inf
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    name: str
+    kinds: Collection[str] | None  # None for every kind
+    test: Callable[[Op], object] | Limit
+    reason: str
+    fix: str
+    evidence: str
+    refuses: bool = True  # False where the op probably maps, but no run shows it
+
+
+class Finding(NamedTuple):
+    rule: Rule
+    refused: bool
+    certain: bool
+    excess: float = 1.0  # of a size limit: how many times the accepted size
+
+
+def _computed(op: Op) -> list[Tensor]:
+    return [*(tensor for tensor in op.activations if not tensor.is_variable), *op.outputs]
+
+
+def _option(op: Op, name: str) -> int:
+    return getattr(op.options, name, 0)
+
+
+def _operand(op: Op, index: int) -> list[int]:
+    return [int(n) for tensor in op.inputs[index : index + 1] if tensor.dtype.kind == "i" for n in tensor.value.flat]
+
+
+def _largest(op: Op) -> int:
+    return max(tensor.size for tensor in _computed(op))
+
+
+def _longest_row(op: Op) -> int:
+    return max(math.prod(tensor.shape[-2:]) for tensor in _computed(op))
+
+
+def _joins_a_constant(op: Op) -> bool:
+    constants = [tensor for tensor in op.inputs if tensor.is_constant]
+    return any(len(op.inputs) > 2 or not _is_zero(tensor) for tensor in constants)
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    zero = tensor.quantization.zero_point if tensor.quantization else 0
+    return not tensor.value.any() or bool(np.all(tensor.value == zero))
+
+
+def _averages_odd_channels(op: Op) -> bool:
+    shape = op.inputs[0].shape
+    return any(axis in (-1, len(shape) - 1) for axis in _operand(op, 1)) and math.prod(shape[-1:]) % 4 != 0
+
+
+def _squeezes_inner_axes(op: Op) -> bool:
+    before, after = op.inputs[0].shape, op.output.shape
+    return before[len(before) - len(after) :] != after
+
+
+def _unsupported(kinds: tuple[str, ...], fix: str, evidence: str) -> Rule:
+    return Rule(kinds[0].lower(), kinds, lambda op: True, "The Edge TPU has no such op.", fix, evidence)
+
+
+# The first rule that refuses an op explains it, so the plainest reasons come first.
+RULES = (
+    Rule(
+        "custom",
+        None,
+        lambda op: op.custom_options is not None,
+        "Custom ops always run on the CPU.",
+        "None is needed at the end of a model.",
+        "the post-process op of every SSD",
+    ),
+    Rule(
+        "boundary",
+        ("QUANTIZE", "DEQUANTIZE"),
+        lambda op: any(tensor.dtype.kind == "f" for tensor in _computed(op)),
+        "It converts to or from floats.",
+        "None is needed at either end of a model. In the middle, replace the float ops next to it.",
+        "MobileNet v2 and YAMNet with float ends",
+    ),
+    Rule(
+        "type",
+        None,
+        lambda op: any(tensor.dtype not in (np.int8, np.uint8) for tensor in _computed(op)),
+        "Only 8-bit integer tensors map.",
+        "None is needed in a short tail, such as box decoding. Otherwise quantize the model with od-edgetpu.",
+        "float and float16 models, of which nothing maps",
+    ),
+    _unsupported(("LEAKY_RELU",), f"Use PRELU. {_REWRITTEN}", "ESRGAN; PRELU maps in MobileFaceNet"),
+    _unsupported(("HARD_SWISH",), f"Use ADD, RELU6 and MUL. {_REWRITTEN}", "google-coral/edgetpu issue 272"),
+    _unsupported(("PADV2", "MIRROR_PAD"), "Pad with zeros.", _TABLE),
+    _unsupported(("SPLIT_V", "UNPACK"), f"Use one STRIDED_SLICE for each part. {_REWRITTEN}", _TABLE),
+    _unsupported(("DIV",), "Multiply by the reciprocal, or divide at the end of the model.", _TABLE),
+    Rule(
+        "kind",
+        None,
+        lambda op: op.kind not in _SUPPORTED or not (op.activations and op.outputs),
+        "The Edge TPU has no such op.",
+        "Move it to the end of the model, or replace it with supported ops.",
+        _TABLE,
+    ),
+    Rule(
+        "rank",
+        None,
+        lambda op: any(math.prod(tensor.shape[:-3]) > 1 for tensor in _computed(op)),
+        "Only the three innermost axes of a tensor may be longer than 1.",
+        f"Use a batch of 1, and RESIZE_NEAREST_NEIGHBOR for upsampling. {_REWRITTEN}",
+        "the upsampling of stock SSD FPNLite; the pixel shuffle of SRGAN",
+    ),
+    Rule(
+        "version",
+        ("ADD",),
+        lambda op: (op.version or 1) > 3,
+        "This version of the op parses but does not map. One int64 ADD gives it to every ADD in the file.",
+        "Remove the int64 arithmetic, which is usually in a top-k at the end.",
+        "YOLOv10n, cut at its first ADD, which is version 4",
+    ),
+    Rule(
+        "parameter",
+        _PARAMETERIZED,
+        lambda op: not all(tensor.is_constant for tensor in op.inputs[1:]),
+        "Its weights, axes or sizes are computed at run time.",
+        "Make them constants.",
+        _TABLE,
+    ),
+    Rule(
+        "dilation",
+        CONVOLUTIONS,
+        lambda op: _option(op, "dilationHFactor") != _option(op, "dilationWFactor"),
+        "Its dilation differs between height and width.",
+        "Use one dilation for both.",
+        _TABLE,
+    ),
+    Rule(
+        "fused_activation",
+        (*POOLS, "CONCATENATION"),
+        fused_activation,
+        "It has a fused activation.",
+        "Make the activation an op of its own.",
+        _TABLE,
+    ),
+    Rule(
+        "joined_constant",
+        ("CONCATENATION",),
+        _joins_a_constant,
+        "A constant can be joined only to one other input, and must be all zero.",
+        "Pad with zeros, then add the constant.",
+        _TABLE,
+    ),
+    Rule(
+        "channel_mean",
+        ("MEAN",),
+        _averages_odd_channels,
+        "A mean over channels needs a multiple of 4 of them.",
+        "Use a 1x1 convolution.",
+        _TABLE,
+    ),
+    Rule(
+        "slope",
+        ("PRELU",),
+        lambda op: any(math.prod(slopes.shape[:-1]) > 1 for slopes in op.inputs[1:]),
+        "It has more than one slope for each channel.",
+        "Share the slopes over height and width.",
+        _TABLE,
+    ),
+    Rule("squeeze", ("SQUEEZE",), _squeezes_inner_axes, "Only leading axes can be squeezed.", "Use RESHAPE.", _TABLE),
+    Rule(
+        "stride",
+        ("STRIDED_SLICE",),
+        lambda op: set(_operand(op, 3)) - {1} or _option(op, "ellipsisMask") or _option(op, "newAxisMask"),
+        "It has a step other than 1, an ellipsis or a new axis.",
+        f"Use a strided convolution, or a plain slice and RESHAPE. {_REWRITTEN}",
+        f"{_TABLE}; the stem of YOLOX",
+    ),
+    Rule(
+        "row_size",
+        None,
+        Limit(_longest_row, LONGEST_MAPPED_ROW, 199_920),
+        "The two innermost axes of one of its tensors hold too many values.",
+        "None is needed after the last convolution. Otherwise keep height and width apart, or use a smaller input.",
+        "[1, 2034, 91] maps in MobileDet; YOLOv5 and YOLOv8 are refused from [1, 2352, 85] up, whatever the op",
+    ),
+    Rule(
+        "transpose_size",
+        ("TRANSPOSE",),
+        Limit(_largest, LARGEST_MAPPED["TRANSPOSE"], 112_896),
+        "The tensor is too large to transpose.",
+        f"Keep the channels last, or use a smaller input. {_REWRITTEN}",
+        "[1, 22, 22, 144] maps in YOLOv5nu; [1, 28, 28, 144] is refused in YOLOv8n",
+    ),
+    Rule(
+        "reshape_size",
+        ("RESHAPE",),
+        Limit(_largest, 408_000, 1_632_000),
+        "The tensor is too large to reshape.",
+        "Reshape it in parts, or use a smaller input.",
+        "[1, 40, 40, 255] maps in YOLOv5n, and [1, 80, 80, 255] is refused",
+    ),
+    Rule(
+        "bilinear_size",
+        ("RESIZE_BILINEAR",),
+        Limit(_largest, LARGEST_MAPPED["RESIZE_BILINEAR"], 278_784),
+        "The compiler refuses large bilinear resizes, to protect their precision.",
+        "Train with nearest-neighbour upsampling, or use a smaller input.",
+        "[1, 46, 54, 48] maps in OpenPose; [1, 33, 33, 256] is refused in DeepLab, both before compiler 16",
+    ),
+    Rule(
+        "nearest_size",
+        ("RESIZE_NEAREST_NEIGHBOR",),
+        Limit(_largest, LARGEST_MAPPED["RESIZE_NEAREST_NEIGHBOR"]),
+        "Some large resizes are refused, and this one is larger than any seen to map.",
+        "If the compiler refuses it, use a smaller input.",
+        "[1, 80, 80, 128] maps in YOLOv8n",
+    ),
+    Rule(
+        "softmax_size",
+        ("SOFTMAX",),
+        Limit(lambda op: math.prod(op.output.shape[-1:]), 16_384),
+        "It runs over more values than any seen to map.",
+        "If the compiler refuses it, move it to the end of the model.",
+        "[1, 16384] maps, though Coral's table allows 16,000",
+    ),
+    Rule(
+        "unproven",
+        ("BATCH_MATMUL", "TRANSPOSE_CONV", "RSQRT", "SQUARED_DIFFERENCE"),
+        lambda op: True,
+        "The sizes at which this op maps are not known.",
+        "Run the compiler to find out.",
+        "none of the runs behind these rules maps one",
+        refuses=False,
+    ),
+)
+
+
+def judge(op: Op) -> Finding | None:
+    """The finding that weighs most against the op, or None if it is known to map."""
+    doubts = []
+    for rule in RULES:
+        finding = _apply(rule, op) if rule.kinds is None or op.kind in rule.kinds else None
+        if finding and finding.refused and finding.certain:
+            return finding
+        if finding:
+            doubts.append(finding)
+    return max(doubts, key=lambda finding: finding.refused, default=None)
+
+
+def _apply(rule: Rule, op: Op) -> Finding | None:
+    if not isinstance(rule.test, Limit):
+        return Finding(rule, refused=rule.refuses, certain=rule.refuses) if rule.test(op) else None
+    limit, size = rule.test, rule.test.measure(op)
+    if size <= limit.accepted:
+        return None
+    return Finding(rule, size * size > limit.accepted * limit.refused, size >= limit.refused, size / limit.accepted)
