@@ -1,0 +1,39 @@
+"""An image with its boxes, and its way into a model's input."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+from PIL import Image
+
+from od_edgetpu.options import Size
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Example:
+    """`boxes` is None for an image that nobody labelled, and empty for one that shows no object."""
+
+    name: str
+    pixels: np.ndarray  # RGB bytes [H, W, 3]
+    boxes: np.ndarray | None = None  # [n, 4]: normalised ymin, xmin, ymax, xmax
+    classes: np.ndarray | None = None  # [n], from 0
+    crowd: np.ndarray | None = None  # [n]
+    class_names: tuple[str, ...] | None = None  # [n], where a record names the class of each box
+
+
+def filled_size(pixels: np.ndarray, size: Size, resize: str) -> Size:
+    """The part of an input of `size` that `fit_image` fills with the image."""
+    if resize == "stretch":
+        return size
+    height, width = pixels.shape[:2]
+    scale = min(size.width / width, size.height / height)
+    return Size(max(1, round(width * scale)), max(1, round(height * scale)))
+
+
+def fit_image(pixels: np.ndarray, size: Size, resize: str = "stretch") -> np.ndarray:
+    """Stretches the image, or with "pad" keeps its proportions and pads the right and the bottom with black."""
+    filled = filled_size(pixels, size, resize)
+    fitted = np.zeros((size.height, size.width, 3), np.uint8)
+    fitted[: filled.height, : filled.width] = Image.fromarray(pixels).resize(filled, Image.BILINEAR)  # type: ignore[attr-defined]
+    return fitted

@@ -1,0 +1,58 @@
+"""From what a user types to the files that it means."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from od_edgetpu.errors import InputError
+
+MAX_FILES = 2_000_000
+_SHARDED = re.compile(r"(.+)@(\d{1,5}|\*)(\.[\w.]+)?")
+
+
+def exists(path: str | Path) -> bool:
+    """Unlike `Path.exists`, this is False for a name that is too long or a folder that may not be entered."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def matches(pattern: str) -> list[Path]:
+    """What exists of a path, a glob or `name@N`."""
+    if exists(pattern):
+        return [Path(pattern)]
+    if sharded := _SHARDED.fullmatch(pattern):
+        total = "?????" if sharded[2] == "*" else sharded[2].zfill(5)
+        pattern = f"{glob.escape(sharded[1])}-?????-of-{total}{sharded[3] or ''}"
+    for reading in (pattern.replace("[", "[[]"), pattern):  # brackets are more often in a folder's name than a range
+        if found := glob.glob(reading, recursive=True):  # noqa: PTH207
+            return sorted(map(Path, found))
+    return []
+
+
+def expand(written: str) -> list[Path]:
+    """The files and folders that a path, a glob, `name@N` or a list of those with commas names."""
+    if "://" in written:
+        raise InputError(f"{written}: only local files can be read. Copy the data to this machine.")
+    pattern = os.path.expanduser(written)  # noqa: PTH111
+    found = matches(pattern) or matches(pattern.replace("\\", "/"))
+    if not found and "," in written:
+        return [path for piece in written.split(",") if piece.strip() for path in expand(piece.strip())]
+    if not found:
+        raise InputError(f"{written}: no such file or folder. Check the path.")
+    sharded = None if exists(pattern) else _SHARDED.fullmatch(pattern)
+    if sharded and sharded[2] != "*" and len(found) != int(sharded[2]):
+        raise InputError(f"{written}: only {len(found)} of the {sharded[2]} shards are there. Copy the others too.")
+    return found
+
+
+def files_below(folder: Path) -> list[Path]:
+    """In a fixed order, without hidden files and folders."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        if len(found) > MAX_FILES:
+            raise InputError(f"{folder}: it holds more than {MAX_FILES:,} files. Give the folder of the images itself.")
+    return found
