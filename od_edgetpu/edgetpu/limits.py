@@ -2,7 +2,7 @@
 
 # Output elements that an op of this kind was seen to map with, in the least favourable shape seen.
 LARGEST_MAPPED: dict[str, int] = {
-    "RESHAPE": 109_200,  # to [1, 1200, 91] in SSDLite MobileDet
+    "RESHAPE": 102_000,  # to [1, 1200, 85] in YOLOv5n at 640
     "SOFTMAX": 48_384,  # [1, 4, 756, 16] in YOLOv8n at 192
     "TRANSPOSE": 69_696,  # [1, 22, 22, 144] in YOLOv5nu at 352
     "RESIZE_BILINEAR": 119_232,  # to [1, 46, 54, 48] in OpenPose
@@ -10,7 +10,7 @@ LARGEST_MAPPED: dict[str, int] = {
 }
 
 # A row is a tensor's two innermost axes. All of a [1, anchors, classes] tensor is one row.
-LONGEST_MAPPED_ROW = 185_094  # [1, 2034, 91] in SSDLite MobileDet
+LONGEST_MAPPED_ROW = 176_400  # [1, 84, 2100] passes the checks in YOLOv8n at 320
 
 # The compiler parses what TensorFlow Lite 2.6 parses.
 HIGHEST_OPCODE = 144

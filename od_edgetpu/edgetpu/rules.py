@@ -218,7 +218,7 @@ RULES = (
         Limit(_longest_row, LONGEST_MAPPED_ROW, 199_920),
         "The two innermost axes of one of its tensors hold too many values.",
         "None is needed after the last convolution. Otherwise keep height and width apart, or use a smaller input.",
-        "[1, 2034, 91] maps in MobileDet; YOLOv5 and YOLOv8 are refused from [1, 2352, 85] up, whatever the op",
+        "[1, 84, 2100] passes in YOLOv8n; from [1, 2352, 85] up, five kinds of op are refused in YOLOv5 and YOLOv8",
     ),
     Rule(
         "transpose_size",
