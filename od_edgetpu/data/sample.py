@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -30,6 +30,12 @@ class Sample:
 
     def __iter__(self) -> Iterator[Example]:
         return ordered_map(self._images.load, self._indices)
+
+    def select(self, positions: Iterable[int]) -> Sample:
+        return dataclasses.replace(self, _indices=[self._indices[position] for position in positions])
+
+    def in_source_order(self) -> Sample:
+        return dataclasses.replace(self, _indices=sorted(self._indices))
 
 
 def draw(images: Part, count: int, seed: int, origin: str) -> Sample:

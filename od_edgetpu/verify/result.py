@@ -61,7 +61,7 @@ class ComparedImage:
     name: str
     kind: str  # "typical" or "worst"
     thumbnail: np.ndarray  # RGB bytes [H, W, 3], in the image's own proportions
-    float_detections: Detections  # the confident ones, and their matches
+    float_detections: Detections  # the confident ones
     int8_detections: Detections
     disagreements: int  # confident detections that only one of the models makes
 

@@ -1,0 +1,52 @@
+"""The flags with which `detect`, `evaluate` and `diagnose` take anyone's .tflite file."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Collection
+
+from od_edgetpu.console import notice
+from od_edgetpu.data.labels import read_labels
+from od_edgetpu.device.model import DetectionModel, open_model
+from od_edgetpu.errors import InputError
+from od_edgetpu.options import ConvertOptions, build_options
+from od_edgetpu.preprocessing import Preprocessing
+
+INPUT_OPTIONS = ("mean", "std", "channel_order")
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for a model from elsewhere, which takes (pixel - mean) / std")
+    group.add_argument("--mean", metavar="X", help="In pixel units; one value, or three.")
+    group.add_argument("--std", metavar="X", help="Default: raw bytes for an integer input, -1 to 1 for a float one.")
+    group.add_argument("--channel_order", metavar="X", help="rgb or bgr.")
+
+
+def add_detector_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model_path", nargs="?", metavar="MODEL", help="A detection .tflite, or an exported folder.")
+    parser.add_argument("--model", metavar="X", help="The same, as a flag.")
+    parser.add_argument("--label_map", metavar="X", help="Class names. Default: those packed into the model.")
+    add_input_flags(parser)
+
+
+def checked_options(arguments: argparse.Namespace, names: Collection[str]) -> ConvertOptions:
+    return build_options(ConvertOptions, {name: getattr(arguments, name) for name in (*names, *INPUT_OPTIONS)})
+
+
+def given_preprocessing(options: ConvertOptions) -> Preprocessing | None:
+    if options.mean is None and options.std is None and options.channel_order is None:
+        return None
+    if options.std is None:
+        raise InputError("--mean and --channel_order need --std too, such as --mean=127.5 --std=127.5.")
+    return Preprocessing().overridden_by(options)
+
+
+def open_detector(options: ConvertOptions) -> DetectionModel:
+    if options.model is None:
+        raise InputError("No model was given. Name a detection .tflite or an exported folder.")
+    model = open_model(options.model, given_preprocessing(options))
+    if options.label_map:
+        model.labels = read_labels(options.label_map)
+    if model.takes_floats and options.std is None:
+        notice(f"{model.origin} takes floats; feeding it -1 to 1. If it wants another range, give --mean and --std.")
+    return model

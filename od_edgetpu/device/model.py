@@ -1,0 +1,115 @@
+"""Running any detection .tflite that ends in TFLite_Detection_PostProcess."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from od_edgetpu.console import notice
+from od_edgetpu.data.example import filled_size, fit_image
+from od_edgetpu.device.delegate import is_compiled, load_delegate
+from od_edgetpu.device.detections import Detections
+from od_edgetpu.device.inputs import to_input
+from od_edgetpu.device.packed import read_packed
+from od_edgetpu.errors import InputError
+from od_edgetpu.files import require_file
+from od_edgetpu.options import Size
+from od_edgetpu.preprocessing import Preprocessing
+from od_edgetpu.runtime import start_interpreter
+
+_MAX_BYTES = 2 << 30
+
+
+class DetectionModel:
+    """Each calling thread gets an interpreter of its own. `preprocessing` is for models that do not take raw bytes."""
+
+    def __init__(self, content: bytes, origin: str, preprocessing: Preprocessing | None = None) -> None:
+        if content[4:8] != b"TFL3":
+            raise InputError(f"{origin}: this is not a TFLite model. Give a .tflite file or an exported folder.")
+        self.origin = origin
+        self.labels, self.resize = read_packed(content, origin)
+        self._content, self._preprocessing = content, preprocessing
+        self._local = threading.local()
+        interpreter = self._interpreter()
+        inputs = interpreter.get_input_details()
+        shape = inputs[0]["shape"].tolist() if len(inputs) == 1 else []
+        if len(shape) != 4 or (shape[0], shape[3]) != (1, 3):
+            raise InputError(f"{origin}: its input is not one RGB image [1, H, W, 3]. Give a detection model.")
+        self._input = inputs[0]
+        self._outputs = _identify_outputs(interpreter.get_output_details(), origin)
+        self.size = Size(shape[2], shape[1])
+        self.max_detections = int(self._outputs[0]["shape"][1])
+        self.takes_floats = np.dtype(self._input["dtype"]).kind == "f"
+
+    def detect(self, pixels: np.ndarray) -> Detections:
+        """`pixels` are RGB bytes [H, W, 3] of any size."""
+        outputs = self.run(fit_image(pixels, self.size, self.resize))
+        return Detections.from_outputs(outputs, filled_size(pixels, self.size, self.resize), self.size)
+
+    def run(self, fitted: np.ndarray) -> list[np.ndarray]:
+        """Boxes, classes, scores and count, for RGB bytes of the model's size."""
+        interpreter, details = self._interpreter(), self._input
+        value = to_input(fitted, details["dtype"], details["quantization"], self._preprocessing)
+        interpreter.set_tensor(details["index"], value)
+        try:
+            interpreter.invoke()
+        except RuntimeError as error:
+            raise self._failure(error) from None
+        boxes, classes, scores, count = (_real_values(interpreter, output) for output in self._outputs)
+        rows = int(count.item())
+        if np.any(classes[0, :rows] % 1) and not np.any(scores[0, :rows] % 1):  # the file lists them the other way
+            classes, scores = scores, classes
+        return [boxes, classes, scores, count]
+
+    def _interpreter(self) -> Any:
+        if not hasattr(self._local, "interpreter"):
+            delegates = [load_delegate(self.origin)] if is_compiled(self._content) else None
+            try:
+                self._local.interpreter = start_interpreter(self._content, experimental_delegates=delegates)
+            except InputError:
+                raise
+            except (ValueError, RuntimeError) as error:
+                raise self._failure(error) from None
+        return self._local.interpreter
+
+    def _failure(self, error: Exception) -> InputError:
+        cause = " ".join(str(error).split())[:200]
+        return InputError(f"{self.origin}: the TFLite runtime cannot run it ({cause}). Copy or export it again.")
+
+
+def _identify_outputs(outputs: list[dict[str, Any]], origin: str) -> list[dict[str, Any]]:
+    """Converters list the outputs in various orders, but number their tensors in the op's own."""
+    ordered = sorted(outputs, key=lambda output: (-len(output["shape"]), output["index"]))
+    shapes = [output["shape"].tolist() for output in ordered]
+    rows = shapes[0][1] if shapes and len(shapes[0]) == 3 else None
+    if shapes != [[1, rows, 4], [1, rows], [1, rows], [1]]:
+        raise InputError(
+            f"{origin}: its outputs are {shapes[:8]}, not a detector's boxes, classes, scores and count. "
+            "Export the trained model with `od-edgetpu export`, which adds them."
+        )
+    return ordered
+
+
+def _real_values(interpreter: Any, output: dict[str, Any]) -> np.ndarray:
+    stored = interpreter.get_tensor(output["index"])
+    scale, zero_point = output["quantization"]
+    return (stored.astype(np.float32) - zero_point) * scale if scale and stored.dtype.kind != "f" else stored
+
+
+def open_model(path: Path, preprocessing: Preprocessing | None = None) -> DetectionModel:
+    """A .tflite file, or an exported folder, whose compiled model is used if an Edge TPU is there."""
+    if path.is_dir():
+        compiled, path = path / "model_edgetpu.tflite", path / "model.tflite"
+        if compiled.is_file() and not path.is_file():
+            path = compiled
+        elif compiled.is_file():
+            try:
+                load_delegate(str(compiled))
+                path = compiled
+            except InputError:
+                notice(f"No Edge TPU is available, so {path} runs on the CPU.")
+    require_file(path, "TFLite model", _MAX_BYTES)
+    return DetectionModel(path.read_bytes(), str(path), preprocessing)

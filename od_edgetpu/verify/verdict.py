@@ -1,0 +1,66 @@
+"""Whether a detector's figures pass, and how to say so."""
+
+from __future__ import annotations
+
+from od_edgetpu.verify.result import Accuracy, Agreement
+
+ADVICE = "Calibrate on more images like these, try --effort=best, or run `od-edgetpu diagnose` on the folder."
+_TELLING_MAP = 1.0  # below this, the mAP cannot show a loss
+_LOW_MAP = 15.0  # below this, the loss allowed shrinks with the mAP
+_FAILING_AGREEMENT, _DOUBTFUL_AGREEMENT = 0.8, 0.9
+_TELLING_MISSES = 3
+
+
+def judge(
+    accuracy: Accuracy | None, agreement: Agreement, max_map_loss: float, labels_fit: bool
+) -> tuple[list[str], list[str]]:
+    """The reasons to fail, and the reasons for doubt. Agreement decides wherever the mAP cannot be trusted."""
+    failures, doubts = [], []
+    map_tells = accuracy is not None and accuracy.float_map >= _TELLING_MAP
+    if accuracy and map_tells:
+        failures += _map_failures(accuracy, max_map_loss)
+    elif accuracy:
+        doubts.append(
+            f"The float model itself scores only {accuracy.float_map:.2f} mAP, so only its detections were compared. "
+            "Check that it is trained, that --mean and --std are its own, and that the records use its label map."
+        )
+    if not agreement.float_detections:
+        doubts.append(
+            f"The float model finds nothing with a clear score above {agreement.score_threshold} in these images, so "
+            "they prove little. Check that it is trained, and give --eval images that show its classes."
+        )
+    for share, count, finding in (
+        (agreement.kept, agreement.float_detections, "The int8 model makes only {} of the float model's {}"),
+        (agreement.confirmed, agreement.int8_detections, "The float model confirms only {} of the int8 model's {}"),
+    ):
+        if share is not None and share < _DOUBTFUL_AGREEMENT:
+            fails = share < _FAILING_AGREEMENT and round((1 - share) * count) >= _TELLING_MISSES
+            sentence = f"{finding.format(f'{share:.0%}', count)} confident detections. {ADVICE}"
+            (failures if fails and not (map_tells and labels_fit) else doubts).append(sentence)
+            break
+    return failures, doubts
+
+
+def _map_failures(accuracy: Accuracy, max_map_loss: float) -> list[str]:
+    loss, is_significant = accuracy.map_loss, accuracy.map_loss_interval[0] > 0
+    finding = f"The int8 model loses {loss:.2f} of the float model's {accuracy.float_map:.2f} mAP"
+    if loss > max_map_loss:
+        return [f"{finding}, more than --max_map_loss={max_map_loss:g}. {ADVICE}"]
+    if is_significant and loss > max_map_loss * accuracy.float_map / _LOW_MAP:
+        return [f"{finding}, which is {loss / accuracy.float_map:.0%} of it. {ADVICE}"]
+    return []
+
+
+def summarize(accuracy: Accuracy | None, agreement: Agreement, images: int) -> str:
+    if accuracy:
+        low, high = accuracy.map_loss_interval
+        return (
+            f"mAP {accuracy.float_map:.2f} float, {accuracy.int8_map:.2f} int8 "
+            f"(loss {accuracy.map_loss:.2f}, 95% interval {low:.2f} to {high:.2f}) on {images} images"
+        )
+    if agreement.kept is None:
+        return f"nothing to compare: the float model makes no confident detection in {images} images"
+    return (
+        f"int8 makes {agreement.kept:.1%} of the float model's {agreement.float_detections} confident detections "
+        f"in {images} images (no boxes, so no mAP)"
+    )
