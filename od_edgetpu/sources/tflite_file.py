@@ -1,0 +1,108 @@
+"""Float TFLite files: any image model, or an SSD that ends in the post-process op."""
+
+from __future__ import annotations
+
+import re
+import struct
+from pathlib import Path
+
+from flatbuffers import flexbuffers
+
+from od_edgetpu.errors import InputError
+from od_edgetpu.graph import flatbuffer
+from od_edgetpu.graph.model import Graph, Op
+from od_edgetpu.heads import postprocess
+from od_edgetpu.heads.ssd import SsdHead
+from od_edgetpu.options import ConvertOptions, ExportOptions
+from od_edgetpu.preprocessing import Preprocessing
+from od_edgetpu.sources.detector import Description, Detector, Network, Probes
+from od_edgetpu.sources.whole_model import as_network, require_one_input, static_shape
+
+# The OD API leaves the normalisation out of such a file, but names its tensors after the feature extractor.
+_FAMILIES = {
+    r"ResNet\d+V1_FPN|resnet_v1_\d+": Preprocessing((123.68, 116.779, 103.939), (1.0, 1.0, 1.0)),
+    r"EfficientDet-D\d": Preprocessing((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    r"ssd_mobile_net|FeatureExtractor/Mobile": Preprocessing((127.5,) * 3, (127.5,) * 3),
+}
+_USUAL_SSD = Preprocessing((127.5,) * 3, (127.5,) * 3, assumed=True)
+
+
+def read_network(options: ConvertOptions) -> Network:
+    assert options.model is not None
+    graph = flatbuffer.read_file(options.model)
+    if postprocess.KIND in graph.kinds():
+        raise InputError(f"{options.model}: this is a detector. Use `od-edgetpu export` for it.")
+    return _network(options.model, graph, options)
+
+
+def read_detector(options: ExportOptions, probes: Probes) -> tuple[Detector, Description] | Network:
+    """Needs no probes: the post-process op states how its inputs are decoded."""
+    assert options.model is not None
+    graph = flatbuffer.read_file(options.model)
+    if postprocess.KIND in graph.kinds():
+        return cut_postprocess(options.model, graph, options)
+    return _network(options.model, graph, options)
+
+
+def _network(path: Path, graph: Graph, options: ConvertOptions) -> Network:
+    require_one_input(path, [tensor.name for tensor in graph.inputs])
+    (image,) = graph.inputs
+    declared = [None if axis in image.dynamic_axes else size for axis, size in enumerate(image.shape)]
+    image.shape = static_shape(path, declared, options.image_size)
+    try:
+        graph.validate()
+    except ValueError as error:
+        raise InputError(f"{path}: the TFLite model is damaged: {error}. Copy or export it again.") from None
+    return as_network(path, graph, "TFLite model")
+
+
+def cut_postprocess(path: Path, graph: Graph, options: ConvertOptions) -> tuple[Detector, Description]:
+    """The SSD in front of a graph's post-process op."""
+    op = graph.ops[graph.kinds().index(postprocess.KIND)]
+    description, scales = _settings(path, op)
+    names = "\n".join(tensor.name for tensor in graph.tensors())
+    graph = graph.between(graph.inputs, op.inputs)
+    network = _network(path, graph, options)
+    encodings, scores, anchors = graph.outputs
+    count, num_classes = anchors.size // 4, description.num_classes or 0
+    if (
+        not anchors.is_constant
+        or encodings.shape != (1, count, 4)
+        or scores.shape not in ((1, count, num_classes), (1, count, num_classes + 1))
+    ):
+        raise InputError(
+            f"{path}: the post-process op does not read an SSD's boxes, scores and constant anchors. "
+            "Give the model that this file was made from."
+        )
+    last = graph.producers().get(scores)
+    activation = None
+    if last and (last.kind == "LOGISTIC" or (last.kind == "SOFTMAX" and last.options.beta == 1)):
+        activation, scores = last.kind, last.inputs[0]
+    graph = graph.between(graph.inputs, [encodings, scores])
+    preprocessing = network.preprocessing
+    if preprocessing.assumed and preprocessing.channel_order == "gray":
+        preprocessing = Preprocessing(_USUAL_SSD.mean, _USUAL_SSD.std, "gray", assumed=True)
+    elif preprocessing.assumed:
+        preprocessing = next((known for name, known in _FAMILIES.items() if re.search(name, names)), _USUAL_SSD)
+    head = SsdHead(anchors.value.reshape(count, 4), scales, num_classes, activation)
+    description.size = network.size
+    return Detector(graph, preprocessing, "SSD", head), description
+
+
+def _settings(path: Path, op: Op) -> tuple[Description, tuple[float, ...]]:
+    try:
+        settings = flexbuffers.Loads(op.custom_options)
+        scales = tuple(float(settings[key]) for key in postprocess.SCALE_KEYS)
+        if len(op.inputs) != 3 or min(scales) <= 0:
+            raise ValueError
+        description = Description(
+            architecture="SSD",
+            num_classes=int(settings["num_classes"]),
+            score_threshold=round(settings["nms_score_threshold"], 7),
+            iou_threshold=round(settings["nms_iou_threshold"], 7),
+            max_detections=int(settings["max_detections"]),
+            detections_per_class=settings.get("detections_per_class"),
+        )
+    except (struct.error, LookupError, TypeError, ValueError):
+        raise InputError(f"{path}: the settings of the post-process op are damaged. Export the model again.") from None
+    return description, scales
