@@ -11,8 +11,10 @@ import numpy as np
 
 from od_edgetpu.edgetpu.limits import LARGEST_MAPPED, LONGEST_MAPPED_ROW
 from od_edgetpu.graph.builder import fused_activation
+from od_edgetpu.graph.flatbuffer import MAX_RANK
 from od_edgetpu.graph.model import Op, Tensor
 from od_edgetpu.graph.shapes import CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES
+from od_edgetpu.graph.versions import lowest_version
 
 _SUPPORTED = frozenset(
     (
@@ -60,12 +62,17 @@ def _computed(op: Op) -> list[Tensor]:
     return [*(tensor for tensor in op.activations if not tensor.is_variable), *op.outputs]
 
 
+def _version(op: Op) -> int:
+    return lowest_version(op) if op.version is None else op.version
+
+
 def _option(op: Op, name: str) -> int:
     return getattr(op.options, name, 0)
 
 
 def _operand(op: Op, index: int) -> list[int]:
-    return [int(n) for tensor in op.inputs[index : index + 1] if tensor.dtype.kind == "i" for n in tensor.value.flat]
+    """The values of a constant input that has one for each axis."""
+    return op.inputs[index].value.flat[:MAX_RANK].tolist() if index < len(op.inputs) else []
 
 
 def _largest(op: Op) -> int:
@@ -148,12 +155,20 @@ RULES = (
         "the upsampling of stock SSD FPNLite; the pixel shuffle of SRGAN",
     ),
     Rule(
-        "version",
+        "add_version",
         ("ADD",),
-        lambda op: (op.version or 1) > 3,
+        lambda op: _version(op) > 3,
         "This version of the op parses but does not map. One int64 ADD gives it to every ADD in the file.",
         "Remove the int64 arithmetic, which is usually in a top-k at the end.",
         "YOLOv10n, cut at its first ADD, which is version 4",
+    ),
+    Rule(
+        "dense_version",
+        ("FULLY_CONNECTED",),
+        lambda op: _version(op) > 4,
+        "This version of the op parses but does not map. One layer on more than two axes gives it to all of them.",
+        "Use a 1x1 convolution for such a layer.",
+        "every one seen to map is version 4; a public log refuses all twelve of a model with one such layer",
     ),
     Rule(
         "parameter",

@@ -16,6 +16,8 @@ from od_edgetpu.graph.model import ABSENT, Graph, Op, Quantization, Tensor
 from od_edgetpu.graph.versions import lowest_version
 
 MAX_MODEL_BYTES = 2 << 30  # a flatbuffer cannot address more
+MAX_ENTRIES = 100_000  # tensors, ops or buffers; large detectors have a few thousand
+MAX_RANK = 12
 _IDENTIFIER = b"TFL3"
 BUILTIN_CODES = {name: code for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _KINDS = {code: name for name, code in BUILTIN_CODES.items()}
@@ -50,51 +52,107 @@ def read(content: bytes, origin: str = "model") -> Graph:
     if content[4:8] != _IDENTIFIER:
         raise InputError(f"{origin}: this is not a TFLite model. Give a .tflite file.")
     try:
-        return _read_graph(schema.ModelT.InitFromPackedBuf(content, 0), content)
+        return _Reader(content).graph()
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
     except _DAMAGE:
         raise InputError(f"{origin}: the TFLite model is truncated or damaged. Copy or export it again.") from None
 
 
-def _listed(vector: Any) -> list[Any]:
-    return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
+class _Reader(bytes):
+    """A file's bytes, read with the checks that the generated code leaves out.
+
+    Tables can share one long string or vector, so a small file could ask for any amount of work. All that is
+    copied is therefore counted against the file's size.
+    """
+
+    copied = 0
+
+    def __getitem__(self, span: Any) -> Any:
+        """The generated code reads strings through this."""
+        if span.stop > len(self):
+            raise IndexError("a string ends past the file")
+        self._count(span.stop - span.start)
+        return super().__getitem__(span)
+
+    def _count(self, size: int) -> None:
+        self.copied += size
+        if self.copied > 4 * len(self):
+            raise ValueError("the file expands beyond its size")
+
+    def _vector(self, vector: Any) -> np.ndarray:
+        """The generated code gives 0 for an absent vector."""
+        found = np.zeros(0, np.uint8) if isinstance(vector, int) else vector
+        self._count(found.nbytes)
+        return found
+
+    def _indices(self, length: int, what: str) -> range:
+        if 4 * length > len(self):
+            raise IndexError("a vector ends past the file")
+        if length > MAX_ENTRIES:
+            raise InputError(
+                f"the model has {length:,} {what}, and at most {MAX_ENTRIES:,} are read. Use a smaller one."
+            )
+        return range(length)
+
+    def graph(self) -> Graph:
+        model = schema.Model.GetRootAs(self, 0)
+        subgraph = model.Subgraphs(self._indices(model.SubgraphsLength(), "subgraphs")[0])
+        buffers = [self._buffer(model.Buffers(i)) for i in self._indices(model.BuffersLength(), "buffers")]
+        codes = [_read_code(model.OperatorCodes(i)) for i in self._indices(model.OperatorCodesLength(), "op codes")]
+        tensors = {
+            i: self._tensor(subgraph.Tensors(i), buffers) for i in self._indices(subgraph.TensorsLength(), "tensors")
+        }
+        tensors[-1] = ABSENT
+
+        def look_up(indices: Any) -> list[Tensor]:
+            return [tensors[index] for index in self._vector(indices).tolist()]
+
+        ops = []
+        for index in self._indices(subgraph.OperatorsLength(), "ops"):
+            source = subgraph.Operators(index)
+            kind, is_custom, version = codes[source.OpcodeIndex()]
+            options = schema.BuiltinOptionsCreator(source.BuiltinOptionsType(), source.BuiltinOptions())
+            custom = self._vector(source.CustomOptionsAsNumpy()).tobytes() if is_custom else None
+            ops.append(
+                Op(kind, look_up(source.InputsAsNumpy()), look_up(source.OutputsAsNumpy()), options, custom, version)
+            )
+        return Graph(
+            look_up(subgraph.InputsAsNumpy()), look_up(subgraph.OutputsAsNumpy()), ops, model.SubgraphsLength()
+        )
+
+    def _buffer(self, source: Any) -> np.ndarray | None:
+        if source.Offset() > 1:  # stored behind the flatbuffer
+            return np.frombuffer(self, np.uint8, source.Size(), source.Offset())
+        return source.DataAsNumpy() if source.DataLength() else None
+
+    def _tensor(self, source: Any, buffers: list[np.ndarray | None]) -> Tensor:
+        shape, signature = (self._vector(v).tolist() for v in (source.ShapeAsNumpy(), source.ShapeSignatureAsNumpy()))
+        if len(shape) > MAX_RANK or min(shape, default=0) < -1:
+            raise ValueError("impossible shape")
+        name = (source.Name() or b"").decode(errors="replace")
+        tensor = Tensor(name, tuple(map(abs, shape)), _DTYPES.get(source.Type(), _OTHER_DTYPE))
+        tensor.dynamic_axes = tuple(axis for axis, size in enumerate(signature or shape) if size < 0)
+        tensor.is_variable = bool(source.IsVariable())
+        stored = buffers[source.Buffer()]
+        if stored is not None:
+            is_dense = tensor.dtype != _OTHER_DTYPE and source.Sparsity() is None
+            tensor.data = stored.view(tensor.dtype).reshape(tensor.shape) if is_dense else stored
+        elif tensor.size == 0:
+            tensor.data = np.zeros(tensor.shape, tensor.dtype)
+        parameters = source.Quantization()
+        if parameters is not None and parameters.ScaleLength():
+            zero_points = parameters.ZeroPointAsNumpy() if parameters.ZeroPointLength() else np.zeros(1, np.int64)
+            tensor.quantization = Quantization(parameters.ScaleAsNumpy(), zero_points, parameters.QuantizedDimension())
+        return tensor
 
 
-def _read_graph(model: Any, content: bytes) -> Graph:
-    subgraph = model.subgraphs[0]
-    tensors = [_read_tensor(tensor, model.buffers[tensor.buffer], content) for tensor in subgraph.tensors]
-
-    def look_up(indices: Any) -> list[Tensor]:
-        return [ABSENT if index == -1 else tensors[index] for index in _listed(indices)]
-
-    ops = []
-    for operator in _listed(subgraph.operators):
-        code = model.operatorCodes[operator.opcodeIndex]
-        number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        op = Op(_KINDS.get(number, f"BUILTIN_{number}"), look_up(operator.inputs), look_up(operator.outputs))
-        op.options, op.version = operator.builtinOptions, code.version
-        if op.kind == "CUSTOM":
-            op.kind = code.customCode.decode(errors="replace")
-            op.custom_options = b"" if operator.customOptions is None else bytes(operator.customOptions)
-        ops.append(op)
-    return Graph(look_up(subgraph.inputs), look_up(subgraph.outputs), ops, len(model.subgraphs))
-
-
-def _read_tensor(source: Any, buffer: Any, content: bytes) -> Tensor:
-    name = (source.name or b"").decode(errors="replace")
-    tensor = Tensor(name, tuple(_listed(source.shape)), _DTYPES.get(source.type, _OTHER_DTYPE))
-    tensor.dynamic_axes = tuple(axis for axis, size in enumerate(_listed(source.shapeSignature)) if size < 0)
-    tensor.is_variable = bool(source.isVariable)
-    stored = np.frombuffer(content, np.uint8, buffer.size, buffer.offset) if buffer.offset > 1 else buffer.data
-    if stored is not None and len(stored):
-        is_dense = tensor.dtype != _OTHER_DTYPE and source.sparsity is None
-        tensor.data = stored.view(tensor.dtype).reshape(tensor.shape) if is_dense else stored
-    elif tensor.size == 0:
-        tensor.data = np.zeros(tensor.shape, tensor.dtype)
-    parameters = source.quantization
-    if parameters is not None and _listed(parameters.scale):
-        zero_points = np.array(_listed(parameters.zeroPoint) or [0], np.int64)
-        tensor.quantization = Quantization(parameters.scale, zero_points, parameters.quantizedDimension)
-    return tensor
+def _read_code(code: Any) -> tuple[str, bool, int]:
+    """(kind, whether it is custom, version)."""
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    is_custom = number == BUILTIN_CODES["CUSTOM"]
+    kind = code.CustomCode().decode(errors="replace") if is_custom else _KINDS.get(number, f"BUILTIN_{number}")
+    return kind, is_custom, code.Version()
 
 
 class _AlignedBuffer(schema.BufferT):

@@ -1,0 +1,108 @@
+import fcntl
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from od_edgetpu.edgetpu.compiler import find_compiler, parse_log, run_compiler
+from od_edgetpu.errors import InputError
+from od_edgetpu.graph import flatbuffer
+from tests.edgetpu.graphs import as_compiled, conv, int8_graph, stand_in_compiler
+
+MODEL = flatbuffer.write(int8_graph(lambda b, x: b.op("EXP", conv(b, x))))
+COMPILED = as_compiled(MODEL)
+LOG = """Edge TPU Compiler version 16.0.1
+On-chip memory used for caching model parameters: 2.50KiB
+Off-chip memory used for streaming uncached model parameters: 0.00B
+
+Operator      Count      Status
+
+CONV_2D       1          Mapped to Edge TPU
+EXP           1          Operation not supported
+"""
+
+
+def test_success_gives_the_file_and_its_mapping(tmp_path):
+    also_logs = f"open(stem + '_edgetpu.log', 'w').write({LOG!r})"
+    compilation = run_compiler(stand_in_compiler(tmp_path, COMPILED, LOG, also_logs), MODEL, 60)
+    assert compilation.model == COMPILED
+    assert compilation.to_json() == {
+        "passed": True,
+        "error": None,
+        "version": "16.0.1",
+        "cached": "2.50KiB",
+        "streamed": "0.00B",
+        "table": [
+            {"op": "CONV_2D", "count": 1, "status": "Mapped to Edge TPU"},
+            {"op": "EXP", "count": 1, "status": "Operation not supported"},
+        ],
+        "segments": 1,
+        "cpu_ops": {"EXP": 1},
+    }
+
+
+@pytest.mark.parametrize(
+    "writes, prints, then, words",
+    [
+        (COMPILED, "ERROR: No such op.", "sys.exit(1)", 'status 1: "ERROR: No such op."'),
+        (None, "Internal compiler error. Aborting!", "os.kill(os.getpid(), 9)", "crashed"),
+        (None, LOG, "", "no usable model"),
+        (COMPILED[:200], LOG, "", "no usable model"),
+        (MODEL, LOG, "", "mapped no op"),
+    ],
+    ids=["failure", "crash", "no file", "stub", "nothing mapped"],
+)
+def test_failures_are_reported_with_the_log(tmp_path, writes, prints, then, words):
+    compilation = run_compiler(stand_in_compiler(tmp_path, writes, prints, then), MODEL, 60)
+    assert compilation.model is None and words in compilation.error
+    assert prints in compilation.log
+
+
+def test_a_timeout_ends_the_compilers_child_too(tmp_path):
+    lock = tmp_path / "lock"
+    hang = f"import fcntl; held = open({str(lock)!r}, 'w'); fcntl.flock(held, fcntl.LOCK_EX); "
+    hang += "os.fork(); time.sleep(30); held.write('survived'); held.flush()"
+    compilation = run_compiler(stand_in_compiler(tmp_path, then=hang), MODEL, 2)
+    assert "--compiler_timeout=2" in compilation.error
+    with lock.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # waits until both processes are gone
+        assert file.read() == ""
+
+
+def test_a_program_for_another_machine(tmp_path):
+    program = stand_in_compiler(tmp_path)
+    program.write_bytes(b"\x7fELF")
+    assert "could not be started" in run_compiler(program, MODEL, 60).error
+
+
+def test_finding_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert find_compiler(None) is None
+    with pytest.raises(InputError, match="--compiler"):
+        find_compiler(tmp_path / "absent")
+    program = stand_in_compiler(tmp_path)
+    assert find_compiler(None) == find_compiler(program) == program
+
+
+@given(st.text())
+def test_other_output_does_not_hide_the_table(noise):
+    assert {"op": "CONV_2D", "count": 1, "status": "Mapped to Edge TPU"} in parse_log(f"{noise}\n{LOG}")["table"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "name, ops, mapped, cached",
+    [
+        ("stdout_all_mapped.txt", 134, 134, "3.86MiB"),
+        ("stdout_partly_mapped.txt", 294, 289, "6.08MiB"),
+        ("stdout_search_delegate.txt", 135, 132, "3.86MiB"),
+        ("stdout_failed_custom_op.txt", 0, 0, None),
+        ("yolov8n_192_all_mapped.log", 257, 257, None),
+        ("zero_mapped.log", 5, 0, None),
+    ],
+)
+def test_real_logs(shared, name, ops, mapped, cached):
+    facts = parse_log((shared / "compiled/logs" / name).read_text())
+    assert (facts["version"], facts["cached"]) == ("16.0.384591198", cached)
+    assert sum(row["count"] for row in facts["table"]) == ops
+    assert sum(row["count"] for row in facts["table"] if row["status"] == "Mapped to Edge TPU") == mapped

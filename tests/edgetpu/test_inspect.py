@@ -1,0 +1,123 @@
+import contextlib
+import json
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from od_edgetpu.commands.dispatch import dispatch
+from od_edgetpu.edgetpu.predict import predict
+from od_edgetpu.errors import InputError
+from od_edgetpu.graph import flatbuffer
+from od_edgetpu.graph.model import Graph, Op, Tensor
+from tests.edgetpu.graphs import as_compiled, conv, int8_graph, raw_op
+
+
+def varied(b, x):
+    y = b.concat([conv(b, x), b.op("MEAN", b.narrow(x, 3, 0, 4), [3], keepDims=True)], 3)
+    return raw_op(b, "Custom\x1b[2J", b.softmax(b.reshape(b.op("LEAKY_RELU", y), [1, -1])), custom_options=b"x")
+
+
+MODEL = flatbuffer.write(int8_graph(varied))
+
+
+def inspect(tmp_path, content, *flags):
+    (tmp_path / "m.tflite").write_bytes(content)
+    return dispatch(["inspect", str(tmp_path / "m.tflite"), *flags])
+
+
+def test_text_names_the_cause_and_carries_no_control_character(tmp_path, capsys):
+    assert inspect(tmp_path, MODEL) == 0
+    printed = capsys.readouterr().out
+    assert "Refused: 1 LEAKY_RELU, from op 3, dragging 2 more along" in printed
+    assert "\x1b" not in printed
+
+
+def test_a_compiled_file_is_reported_and_not_predicted(tmp_path, capsys):
+    assert inspect(tmp_path, as_compiled(MODEL, cpu_ops=2), "--json") == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["compiled"], facts["ops"], facts["cpu_ops"]) == (True, 3, {"Custom\x1b[2J": 1, "SOFTMAX": 1})
+    assert "predicted" not in facts["summary"]
+
+
+def test_the_command_imports_nothing_heavy(tmp_path):
+    (tmp_path / "m.tflite").write_bytes(MODEL)
+    command = [sys.executable, "-X", "importtime", "-m", "od_edgetpu.inspect", tmp_path / "m.tflite", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["ops"] == 7
+    assert not {"tensorflow", "jinja2", "scipy"} & set(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "content, words", [(b"", "empty"), (b"\x89PNG\r\n\x1a\n....", "not a TFLite"), (MODEL[:900], "truncated")]
+)
+def test_a_bad_file_gets_one_message(tmp_path, capsys, content, words):
+    assert inspect(tmp_path, content) == 2
+    printed = capsys.readouterr()
+    assert printed.out == "" and printed.err.count("\n") == 1
+    assert words in printed.err and "m.tflite" in printed.err
+
+
+def test_no_truncation_is_read():
+    for length in [*range(0, len(MODEL), 7), *range(len(MODEL) - 40, len(MODEL.rstrip(b"\0")))]:
+        with pytest.raises(InputError):
+            flatbuffer.read(MODEL[:length])
+
+
+WORDS = st.sampled_from([0, 1, 2, 3, 4, 8, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1])
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.integers(0, len(MODEL) // 4 - 1), WORDS | st.integers(0, 200)), min_size=1, max_size=3))
+def test_damage_gives_a_message_or_a_whole_prediction(edits):
+    content = bytearray(MODEL)
+    for word, value in edits:
+        struct.pack_into("<I", content, 4 * word, value)
+    with contextlib.suppress(InputError):
+        prediction = predict(flatbuffer.read(bytes(content)))
+        facts = json.loads(json.dumps({**prediction.to_json(), "warnings": prediction.warnings}, allow_nan=False))
+        assert sum(facts["cpu_ops"].values()) <= facts["ops"] == len(facts["placements"])
+
+
+@settings(max_examples=5)
+@given(st.data())
+def test_any_kind_with_any_operands_is_placed(data):
+    shapes = st.lists(st.sampled_from([0, 1, 3, 2**31 - 1]), max_size=5).map(tuple)
+    pool = int8_graph(varied).tensors() + [Tensor("odd", data.draw(shapes), np.dtype("int8"))] * 4
+    operands = [data.draw(st.lists(st.sampled_from(pool), max_size=3)) for _ in range(6)]
+    ops = [Op(kind, a, b, version=1) for kind in flatbuffer.BUILTIN_CODES for a in operands[:4] for b in operands[4:]]
+    prediction = predict(Graph(pool[-1:], pool[:1], ops))
+    assert len(prediction.to_json()["placements"]) == len(ops)
+    assert prediction.warnings
+
+
+def test_a_negative_tensor_index_is_damage():
+    model = schema.ModelT.InitFromPackedBuf(MODEL, 0)
+    model.subgraphs[0].operators[0].inputs = [-2, 1, 2]
+    with pytest.raises(InputError, match="damaged"):
+        flatbuffer.read(flatbuffer.pack(model))
+
+
+def test_a_small_file_cannot_ask_for_much_work():
+    class Repeated(schema.TensorT):
+        written = None
+
+        def Pack(self, builder):
+            self.written = self.written or super().Pack(builder)
+            return self.written
+
+    model = schema.ModelT.InitFromPackedBuf(MODEL, 0)
+    model.subgraphs[0].tensors += [flatbuffer.table(Repeated, name="n" * 100_000)] * 10_000
+    with pytest.raises(InputError, match="damaged"):
+        flatbuffer.read(flatbuffer.pack(model))
+
+
+def test_too_many_entries_are_refused_with_the_limit(monkeypatch):
+    monkeypatch.setattr(flatbuffer, "MAX_ENTRIES", 3)
+    with pytest.raises(InputError, match=r"m\.tflite: .* at most 3 are read"):
+        flatbuffer.read(MODEL, "m.tflite")
