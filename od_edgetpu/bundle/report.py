@@ -21,6 +21,7 @@ from od_edgetpu.edgetpu.compiler import PROGRAM, WHERE_TO_GET
 from od_edgetpu.edgetpu.predict import list_kinds
 from od_edgetpu.errors import InputError
 from od_edgetpu.files import require_file
+from od_edgetpu.graph.shapes import CONVOLUTIONS
 
 # Keys may be added under the same version. A key is never removed, and never changes its meaning.
 FORMAT_VERSION = 1
@@ -164,7 +165,11 @@ class Report:
         }
 
     def _warnings(self) -> list[str]:
-        return list(dict.fromkeys([*(self.verification or {}).get("warnings", []), *self.warnings]))
+        warnings = [*(self.verification or {}).get("warnings", []), *self.warnings]
+        left, predicted = (self.compiler or {}).get("cpu_ops", {}), self.prediction["cpu_ops"]
+        if any(left.get(kind, 0) > predicted.get(kind, 0) for kind in CONVOLUTIONS):
+            warnings.append(f"The compiler left convolutions on the CPU, which is slow. See {names.COMPILER_LOG}.")
+        return list(dict.fromkeys(warnings))
 
 
 _STORED = [field.name for field in dataclasses.fields(Report) if field.name not in ("output_dir", "_later_keys")]

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from od_edgetpu.console import notice
 from od_edgetpu.edgetpu.predict import predict
 from od_edgetpu.errors import InputError
 from od_edgetpu.graph import flatbuffer
@@ -26,6 +27,8 @@ _FIGURES = {
     "cached": "On-chip memory used for caching model parameters:",
     "streamed": "Off-chip memory used for streaming uncached model parameters:",
 }
+# The failures that a shorter segment has been seen to cure: large activations, and those without a reason.
+_SEGMENT_FAILED = re.compile(r"large activation tensors|seconds\.\s+Compilation child .*\s+Compilation failed!")
 _CAUSE = re.compile(r"^(?:ERROR: |Compilation failed[: ]|Internal compiler error|Invalid model).*", re.MULTILINE)
 
 
@@ -62,11 +65,20 @@ def parse_log(log: str) -> dict[str, Any]:
 
 def run_compiler(program: Path, model: bytes, timeout: int) -> Compilation:
     """Never raises for the compiler's own failure: the uncompiled model is still worth keeping."""
+    first = _attempt([str(program)], model, timeout)
+    if first.model is not None or not _SEGMENT_FAILED.search(first.log):
+        return first
+    notice("The compiler failed. Trying again with fewer ops on the Edge TPU...")
+    second = _attempt([str(program), "-d"], model, timeout)
+    return dataclasses.replace(second, log=f"{first.log}\n{second.log}")
+
+
+def _attempt(command: list[str], model: bytes, timeout: int) -> Compilation:
     with tempfile.TemporaryDirectory(prefix="od-edgetpu-") as name:
         folder = Path(name)
         source, compiled, printed = folder / "model.tflite", folder / "model_edgetpu.tflite", folder / "printed.txt"
         source.write_bytes(model)
-        failure = _execute([str(program), "-s", "-t", str(timeout), "-o", name, str(source)], printed, timeout)
+        failure = _execute([*command, "-s", "-t", str(timeout), "-o", name, str(source)], printed, timeout)
         log = "\n".join(_tail(path) for path in (printed, compiled.with_suffix(".log")) if path.is_file())
         content = compiled.read_bytes() if compiled.is_file() else b""
     failure = failure or _fault_of(content)

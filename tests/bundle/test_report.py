@@ -65,6 +65,11 @@ def test_the_verdict():
     assert unverified.passed and unverified.summary().startswith("Exported, not verified")
 
 
+def test_convolutions_that_the_compiler_left_are_a_warning():
+    report = make_report(compiler={"passed": True, "cpu_ops": {"CONV_2D": 3}})
+    assert "Warning: The compiler left convolutions" in report.summary()
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()

@@ -58,6 +58,17 @@ def test_failures_are_reported_with_the_log(tmp_path, writes, prints, then, word
     assert prints in compilation.log
 
 
+@pytest.mark.parametrize(
+    "reason, cured", [("", True), ("Compilation failed: large activation tensors.\n", True), ("ERROR: Atan.\n", False)]
+)
+def test_a_segment_that_fails_is_searched_for_a_shorter_one(tmp_path, reason, cured):
+    failure = f"Started a timer of 9 seconds.\n{reason}Compilation child process completed.\nCompilation failed!"
+    program = stand_in_compiler(tmp_path, COMPILED, then=f"'-d' in sys.argv or sys.exit({failure!r})")
+    compilation = run_compiler(program, MODEL, 60)
+    assert compilation.model == (COMPILED if cured else None)
+    assert failure in compilation.log
+
+
 def test_a_timeout_ends_the_compilers_child_too(tmp_path):
     lock = tmp_path / "lock"
     hang = f"import fcntl; held = open({str(lock)!r}, 'w'); fcntl.flock(held, fcntl.LOCK_EX); "
