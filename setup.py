@@ -8,8 +8,11 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).parent
 (VERSION,) = re.findall(r'^__version__ = "(.+)"$', (ROOT / "od_edgetpu/__init__.py").read_text("utf-8"), re.MULTILINE)
 
+# Top-level folders that are installed inside the package; od_edgetpu/shipped.py finds them in either place.
+SHIPPED = {f"od_edgetpu.{folder}": folder for folder in ("configs", "third_party")}
+
 EXTRAS = {
-    "garden": ["tf-models-official>=2.15", "setuptools<80"],  # tensorflow_hub imports pkg_resources
+    "garden": ["tf-models-official>=2.15,<2.21", "setuptools<80"],  # tensorflow_hub imports pkg_resources
     "onnx": ["onnx>=1.14"],
     "tfds": ["tensorflow-datasets>=4.9"],
 }
@@ -24,20 +27,25 @@ setup(
     long_description=(ROOT / "README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.9",
-    packages=find_packages(include=["od_edgetpu*"]),
+    packages=[*find_packages(include=["od_edgetpu*"]), *SHIPPED],
+    package_dir=SHIPPED,
+    package_data={"od_edgetpu.bundle": ["*.*", "templates/*"], **{package: ["*"] for package in SHIPPED}},
+    # tf-keras is left out on purpose: see third_party/README.md.
     install_requires=[
         "absl-py",
         "ai-edge-litert>=1.2",
         "flatbuffers>=2",
+        "google-crc32c",
         "jinja2",
         "numpy>=1.23",
+        "packaging",
         "pillow>=9.1",
+        "pip",  # installs the private packages; uv makes environments without it
         "protobuf>=3.20",
         "pycocotools",
         "pyyaml",
         "scipy",
         "tensorflow>=2.15,<2.21",
-        "tf-keras>=2.15,<2.21",
         "tf-slim",
         "tqdm",
     ],

@@ -7,7 +7,6 @@ of the terminal, and its memory is free again before quantization starts.
 from __future__ import annotations
 
 import collections
-import importlib.metadata
 import importlib.util
 import os
 import pickle
@@ -22,6 +21,7 @@ from typing import Any, Callable, TypeVar
 
 from od_edgetpu.console import notice
 from od_edgetpu.errors import InputError
+from od_edgetpu.sources.private_packages import keras_2
 
 Result = TypeVar("Result")
 
@@ -41,11 +41,10 @@ def call_in_tensorflow_process(function: Callable[..., Result], *args: Any, lega
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONIOENCODING": "utf-8"}
     environment.pop("TF_CONFIG", None)  # the child is no member of the caller's training cluster
     environment.pop("TF_USE_LEGACY_KERAS", None)
-    if legacy_keras:
-        select_legacy_keras(environment)
+    search_path = [*map(str, sys.path), *(select_legacy_keras(environment) if legacy_keras else ())]
     with tempfile.TemporaryDirectory(prefix="od_edgetpu-") as folder:
         Path(folder, "call").write_bytes(pickle.dumps((function, args)))
-        status, log = _run_child([sys.executable, "-c", _BOOTSTRAP, folder, *map(str, sys.path)], environment)
+        status, log = _run_child([sys.executable, "-c", _BOOTSTRAP, folder, *search_path], environment)
         if status != 0:
             cause = f"was ended by signal {-status}, perhaps for lack of memory" if status < 0 else "failed"
             raise TensorFlowProcessError(f"The TensorFlow process {cause}. Its log ends with:\n{log}")
@@ -61,16 +60,13 @@ def notify_parent(message: str) -> None:
     print(f"\n{_NOTICE_MARK}{message}", flush=True)
 
 
-def select_legacy_keras(environment: MutableMapping[str, str]) -> None:
-    """Makes `tf.keras` Keras 2 for a TensorFlow that is imported under `environment`."""
-    if importlib.metadata.version("keras").startswith("2."):
-        return
-    if importlib.util.find_spec("tf_keras") is None:
-        raise InputError(
-            "This model needs Keras 2, which is not installed. Run `pip install tf-keras==X.Y.*`, "
-            "where X.Y is the version of your TensorFlow."
-        )
+def select_legacy_keras(environment: MutableMapping[str, str]) -> list[str]:
+    """Makes `tf.keras` Keras 2 for a TensorFlow imported under `environment`. Returns what to append to `sys.path`."""
+    package = keras_2()
+    if package is None:
+        return []
     environment["TF_USE_LEGACY_KERAS"] = "1"
+    return package.search_path()
 
 
 def _run_child(command: list[str], environment: dict[str, str]) -> tuple[int, str]:

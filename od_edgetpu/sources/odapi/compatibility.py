@@ -17,7 +17,8 @@ from types import ModuleType
 from typing import Any
 
 from od_edgetpu.errors import InputError
-from od_edgetpu.sources.odapi import install, protos
+from od_edgetpu.sources.odapi import protos
+from od_edgetpu.sources.private_packages import OBJECT_DETECTION
 from od_edgetpu.sources.tensorflow_process import select_legacy_keras
 
 # The API imports these whatever the model, and seldom uses them.
@@ -34,11 +35,8 @@ def prepare_object_detection(training: bool = True) -> None:
 
     Without `training`, it imports no more than building a model takes.
     """
-    select_legacy_keras(os.environ)
-    package = install.require_package()
-    if package == install.private_package():
-        sys.path.append(str(package.parent))
-    sys.meta_path.insert(0, _ProtoFinder(package))
+    sys.path += [*select_legacy_keras(os.environ), *OBJECT_DETECTION.search_path()]
+    sys.meta_path.insert(0, _ProtoFinder(OBJECT_DETECTION.require()))
     unneeded = [name for name in _OPTIONAL if not (training and importlib.util.find_spec(name))]
     with _postponed([*_RARELY_USED, *unneeded, *(() if training else _SLOW_EXTRAS)]):
         _restore_moved_names()

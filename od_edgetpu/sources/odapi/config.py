@@ -13,7 +13,8 @@ from google.protobuf import text_format
 
 from od_edgetpu.errors import InputError
 from od_edgetpu.files import read_text
-from od_edgetpu.sources.odapi import install, protos
+from od_edgetpu.sources.odapi import protos
+from od_edgetpu.sources.private_packages import OBJECT_DETECTION
 
 MAX_NESTING = 32
 _STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
@@ -31,7 +32,7 @@ class UnknownField:
 def read_config(path: Path, override: str | None = None) -> tuple[Any, list[UnknownField]]:
     """The TrainEvalPipelineConfig, and the fields that were left out of it."""
     text = read_text(path, "pipeline config")
-    config = protos.pipeline_config_class(install.require_package())()
+    config = protos.pipeline_config_class(OBJECT_DETECTION.require())()
     return config, [*_merge(text, config, str(path)), *_merge(override or "", config, "--config_override")]
 
 

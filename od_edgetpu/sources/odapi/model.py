@@ -16,7 +16,7 @@ from od_edgetpu.preprocessing import Preprocessing
 from od_edgetpu.sources.odapi.compatibility import prepare_object_detection
 from od_edgetpu.sources.odapi.measure import measure_preprocessing
 from od_edgetpu.sources.odapi.restore import restore
-from od_edgetpu.sources.tensorflow_convert import to_flatbuffer
+from od_edgetpu.sources.tensorflow_convert import flat_graph_to_flatbuffer
 
 
 def convert_ssd(
@@ -32,9 +32,9 @@ def convert_ssd(
     with _blaming_the_config(config, size):
         model = model_builder.build(model_config, is_training=False)
         preprocessing = measure_preprocessing(lambda image: _preprocess(model, image), config)
-        function, anchors = _trace(model, model_config.ssd, size, channels=len(preprocessing.affine()[1]))
+        image, heads, anchors = _trace(model, model_config.ssd, size, channels=len(preprocessing.affine()[1]))
     restore(model, checkpoint, config)
-    return to_flatbuffer(function), _centres_and_sizes(anchors, model_config.ssd), preprocessing
+    return flat_graph_to_flatbuffer(image, heads), _centres_and_sizes(anchors, model_config.ssd), preprocessing
 
 
 @contextlib.contextmanager
@@ -60,8 +60,8 @@ def _preprocess(model: Any, image: np.ndarray) -> np.ndarray:
     return model.preprocess(tf.constant(image[None]))[0][0].numpy()
 
 
-def _trace(model: Any, ssd: Any, size: Size, channels: int) -> tuple[Any, np.ndarray]:
-    """The concrete function, and the anchors' corners."""
+def _trace(model: Any, ssd: Any, size: Size, channels: int) -> tuple[Any, list[Any], np.ndarray]:
+    """The graph's input and outputs, and the anchors' corners. `tf.function` would trace the model twice."""
     import tensorflow as tf
 
     generate = model._anchor_generator.generate
@@ -73,20 +73,23 @@ def _trace(model: Any, ssd: Any, size: Size, channels: int) -> tuple[Any, np.nda
         return anchors
 
     @tf.autograph.experimental.do_not_convert  # else Keras has the source of every layer rewritten
-    def heads(image: Any) -> tuple[Any, Any]:
+    def predict(image: Any) -> list[Any]:
         predictions = model.predict(image, None)
         logits = predictions["class_predictions_with_background"]
         if ssd.post_processing.logit_scale != 1:
             logits *= 1 / ssd.post_processing.logit_scale
-        return _as_four_columns(predictions["box_encodings"], model._box_coder.code_size), logits
+        encodings = _as_four_columns(predictions["box_encodings"], model._box_coder.code_size)
+        return [tf.identity(encodings, "box_encodings"), tf.identity(logits, "class_logits")]
 
     model._anchor_generator.generate = generate_eagerly
-    image = tf.TensorSpec([1, size.height, size.width, channels], name="image")
-    function = tf.function(heads, autograph=False).get_concrete_function(image)
+    tf.config.run_functions_eagerly(True)  # inlines any tf.function that the model calls
+    with tf.__internal__.FuncGraph("ssd").as_default():
+        image = tf.compat.v1.placeholder(tf.float32, [1, size.height, size.width, channels], "image")
+        heads = predict(image)
     corners = np.concatenate([level.get().numpy() for level in anchors])
-    if len(corners) != function.outputs[0].shape[1]:
-        raise ValueError(f"there are {len(corners)} anchors for {function.outputs[0].shape[1]} predicted boxes")
-    return function, corners
+    if len(corners) != heads[0].shape[1]:
+        raise ValueError(f"there are {len(corners)} anchors for {heads[0].shape[1]} predicted boxes")
+    return image, heads, corners
 
 
 def _as_four_columns(encodings: Any, code_size: int) -> Any:
