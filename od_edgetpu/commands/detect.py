@@ -9,14 +9,13 @@ from typing import Any
 
 from PIL import Image
 
-from od_edgetpu.commands.model_flags import add_detector_flags, checked_options, open_detector
+from od_edgetpu.commands.model_flags import add_detector_flags, bounded, checked_options, open_detector
 from od_edgetpu.console import notice
 from od_edgetpu.data import images, paths
 from od_edgetpu.data.part import UnusableImageError
 from od_edgetpu.device.detections import Detections, class_name
 from od_edgetpu.device.drawing import draw_detections
 from od_edgetpu.errors import ExitStatus, InputError
-from od_edgetpu.options import number_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,14 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("image_paths", nargs="*", metavar="IMAGES", help="Image files, folders or globs.")
     parser.add_argument("--images", nargs="+", action="extend", default=[], metavar="X", help="The same, as a flag.")
     parser.add_argument("--output_dir", metavar="X", help="A folder for copies of the images with their boxes.")
-    parser.add_argument("--score_threshold", type=_score, default=0.3, metavar="X", help="Lowest score. Default: 0.3.")
-
-
-def _score(text: str) -> float:
-    try:
-        return number_in(float, 0, 1)(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    parser.add_argument(
+        "--score_threshold", type=bounded(float, 0, 1), default=0.3, metavar="X", help="Lowest score. Default: 0.3."
+    )
 
 
 def run(arguments: argparse.Namespace) -> ExitStatus:

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Collection
+from typing import Any, Callable
 
 from od_edgetpu.console import notice
 from od_edgetpu.data.labels import read_labels
 from od_edgetpu.device.model import DetectionModel, open_model
 from od_edgetpu.errors import InputError
-from od_edgetpu.options import ConvertOptions, build_options
+from od_edgetpu.options import ConvertOptions, build_options, number_in
 from od_edgetpu.preprocessing import Preprocessing
 
-INPUT_OPTIONS = ("mean", "std", "channel_order")
+_INPUT_OPTIONS = ("mean", "std", "channel_order")
+
+
+def bounded(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            return number_in(kind, low, high)(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +40,8 @@ def add_detector_flags(parser: argparse.ArgumentParser) -> None:
     add_input_flags(parser)
 
 
-def checked_options(arguments: argparse.Namespace, names: Collection[str]) -> ConvertOptions:
-    return build_options(ConvertOptions, {name: getattr(arguments, name) for name in (*names, *INPUT_OPTIONS)})
+def checked_options(arguments: argparse.Namespace, names: Collection[str] = ()) -> ConvertOptions:
+    return build_options(ConvertOptions, {name: getattr(arguments, name) for name in (*names, *_INPUT_OPTIONS)})
 
 
 def given_preprocessing(options: ConvertOptions) -> Preprocessing | None:

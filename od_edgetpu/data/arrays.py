@@ -48,7 +48,7 @@ class Scale:
 
     def to_pixels(self, values: np.ndarray) -> np.ndarray:
         known, channels = self._preprocessing or Preprocessing(), values.shape[2]
-        levels = values * np.float32(known.std[:channels]) + np.float32(known.mean[:channels])
+        levels = values * known.std[:channels] + known.mean[:channels]
         with self._lock:
             self._values, self._levels = _widened(self._values, values), _widened(self._levels, levels)
         pixels = np.rint(np.clip(levels, 0, 255)).astype(np.uint8)

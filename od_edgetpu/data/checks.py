@@ -7,12 +7,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_FEW_IMAGES = 20
 _ROWS = 32  # looked at in each image
 
 
-def calibration_warnings(images: Iterable[np.ndarray]) -> list[str]:
-    """Sentences about RGB byte images [H, W, 3]."""
+def calibration_warnings(images: Iterable[np.ndarray], enough: int = 20) -> list[str]:
+    """Sentences about RGB byte images [H, W, 3], of which there should be `enough`."""
     count = noisy = blank = 0
     darkest, brightest = 255, 0
     fingerprints = set()
@@ -25,7 +24,7 @@ def calibration_warnings(images: Iterable[np.ndarray]) -> list[str]:
         fingerprints.add(zlib.crc32(np.ascontiguousarray(image).data))
     fix = "Calibrate on real images like those that the model will see."
     warnings = []
-    if count < _FEW_IMAGES:
+    if count < enough:
         warnings.append(f"Only {count} calibration image(s): ranges may be too narrow for others. Give 100 or more.")
     if count > 1 and len(fingerprints) <= count / 2:
         warnings.append(f"The {count} calibration images are copies of only {len(fingerprints)} image(s). {fix}")

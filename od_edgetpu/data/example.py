@@ -34,6 +34,7 @@ def filled_size(pixels: np.ndarray, size: Size, resize: str) -> Size:
 def fit_image(pixels: np.ndarray, size: Size, resize: str = "stretch") -> np.ndarray:
     """Stretches the image, or with "pad" keeps its proportions and pads the right and the bottom with black."""
     filled = filled_size(pixels, size, resize)
+    resized = Image.fromarray(pixels).resize(filled, Image.Resampling.BILINEAR)
     fitted = np.zeros((size.height, size.width, 3), np.uint8)
-    fitted[: filled.height, : filled.width] = Image.fromarray(pixels).resize(filled, Image.BILINEAR)  # type: ignore[attr-defined]
+    fitted[: filled.height, : filled.width] = np.asarray(resized)
     return fitted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
 # Each field is (name, number, type); a type in a list is repeated. On the wire a map is a list of entries, and an
@@ -37,7 +37,7 @@ def _declare() -> dict[str, Any]:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(_Field, f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return message_factory.GetMessages([file])
 
 
 _CLASSES = _declare()

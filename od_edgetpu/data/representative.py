@@ -11,6 +11,7 @@ import numpy as np
 
 from od_edgetpu.data.example import fit_image
 from od_edgetpu.data.source import open_source
+from od_edgetpu.errors import InputError
 from od_edgetpu.options import ConvertOptions, Size, build_options
 from od_edgetpu.preprocessing import Preprocessing
 
@@ -32,11 +33,13 @@ def representative_dataset(
     for all if there are fewer. They are drawn from the whole of `source`, which takes the forms of `--calibration`.
     Raises InputError, at once, if the source holds no usable image.
     """
-    settings = {"calibration": source, "image_size": (width, height), "num_calibration_images": count}
+    if count < 1:
+        raise InputError(f"count={count} is not valid: give 1 or more.")
+    settings = {"calibration": source, "image_size": (width, height)}
     options = build_options(ConvertOptions, {**settings, "mean": mean, "std": std})
     preprocessing, size = Preprocessing().overridden_by(options), Size(int(width), int(height))
     images = open_source(options.calibration or (), preprocessing)
-    sample = images.sample(options.num_calibration_images, options.seed, size)
+    sample = images.sample(int(count), options.seed, size)
     for warning in sample.warnings:
         warnings.warn(warning, stacklevel=2)
 

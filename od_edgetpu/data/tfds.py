@@ -10,7 +10,6 @@ from od_edgetpu.data.features import Layout
 from od_edgetpu.data.records import RecordFile
 from od_edgetpu.data.spans import Spool
 from od_edgetpu.errors import InputError
-from od_edgetpu.runtime import _native_log_muted
 
 PREFIX = "tfds:"
 _SPEC = re.compile(r"tfds:([^:]+(?::[\d*]+\.[\d*]+\.[\d*]+)?):([a-zA-Z_].*)")
@@ -20,13 +19,12 @@ def open_split(spec: str, spool: Spool) -> list[RecordFile]:
     match = _SPEC.fullmatch(spec)
     if not match:
         raise InputError(f"{spec}: give a data set and a split, such as tfds:coco/2017:validation.")
-    with _native_log_muted():
-        info = _prepared(spec, match[1]).info
-        layout = _layout(spec, info.features)
-        try:
-            pieces = info.splits[match[2]].file_instructions
-        except (KeyError, ValueError, AssertionError):
-            raise InputError(f"{spec}: there is no such split. Give one of {', '.join(info.splits)}.") from None
+    info = _prepared(spec, match[1]).info
+    layout = _layout(spec, info.features)
+    try:
+        pieces = info.splits[match[2]].file_instructions
+    except (KeyError, ValueError, AssertionError):
+        raise InputError(f"{spec}: there is no such split. Give one of {', '.join(info.splits)}.") from None
     if info.file_format is not None and info.file_format.value != "tfrecord":
         raise InputError(f"{spec}: it is stored as {info.file_format.value}. Prepare it with --file_format=tfrecord.")
     return [

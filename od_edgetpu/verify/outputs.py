@@ -89,4 +89,5 @@ def _figures(output: OutputError) -> str:
     figures = f"SQNR {output.sqnr_db:.1f} dB, cosine {output.cosine:.4f}"
     if output.argmax_agreement is None:
         return figures
-    return f"{figures}, the same top class {'' if len(output.shape) == 2 else 'per pixel '}in {output.argmax_agreement:.1%}"
+    kind = "top-1" if len(output.shape) == 2 else "per-pixel"
+    return f"{figures}, {kind} agreement {output.argmax_agreement:.1%}"

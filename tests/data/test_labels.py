@@ -1,0 +1,91 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from od_edgetpu import InputError, read_labels
+from od_edgetpu.data.labels import fit_labels
+
+
+def read(folder, text, name="labels.txt"):
+    (folder / name).write_bytes(text.encode())
+    return read_labels(folder / name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "item { id: 3 name: 'big dog' }\nitem { id: 1 name: '/m/1' display_name: \"cat\" }",
+        "# map\nitem{id:0 name:'background'} item {\n id: 1,\n name: 'cat', keypoints { id: 7 } }\n"
+        "item: { id: 3; name: 'big dog' colour: RED }",
+        "???\ncat\n???\nbig dog\n",
+        "\ufeffcat \r\n\r\n???\r\n big dog\r\n\r\n",
+        "0  cat\n2\tbig dog",
+        "0,cat\n2,big dog",
+        "1:cat\n3: big dog",
+        "path: C:\\data\nnames:\n  0: cat\n  2: big dog",
+        "nc: 3\nnames: ['cat', '???', 'big dog']",
+    ],
+)
+def test_each_format_counts_from_zero_and_keeps_gaps(tmp_path, text):
+    assert read(tmp_path, text) == ["cat", None, "big dog"]
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("names: [no, 007, on]", ["no", "007", "on"]),
+        ("10\n20", ["10", "20"]),
+        ("20 km/h\n30 km/h", ["20 km/h", "30 km/h"]),
+        ("item\nbox", ["item", "box"]),
+        ("item { id: 1 name: 'Fußgänger' }", ["Fußgänger"]),
+    ],
+)
+def test_names_stay_text(tmp_path, text, expected):
+    assert read(tmp_path, text) == expected
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("item {\n id: 1\n name: \u201ccat\u201d\n}", "line 3"),
+        ("item {\n id: 1\n name: 'cat'\n", "line 3"),
+        ("item { name: 'cat' }", "item 1 needs"),
+        ("item { id: 2000000000 name: 'cat' }", "between 0 and"),
+        ("item { id: -1 name: 'cat' }", "between 0 and"),
+        ("item { " + "a { " * 5000, "nested"),
+        ("names: [a, b", "line 1"),
+        ("names: 3", "must be a list"),
+        ("0 cat\n1 dog\nbird", "'bird' has no number"),
+        ("0 cat\n0 dog", "same number"),
+        (" \n", "names no class"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_files_are_refused_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=f"labels.txt: .*{cause}"):
+        read(tmp_path, text)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["item {", "}", "id: 1", "name: 'a'", "names:", "- ", "[", "\n", "0 ", ":", "???", "&a", "*a"])
+    )
+)
+def test_any_text_gives_labels_or_an_input_error(tmp_path_factory, pieces):
+    try:
+        labels = read(tmp_path_factory.mktemp("labels"), "".join(pieces))
+    except InputError as error:
+        assert "labels.txt" in str(error)
+    else:
+        assert any(labels)
+
+
+def test_fitting_drops_only_what_is_no_class():
+    assert fit_labels(["__background__", "a", None, "b", None], 3, "file") == ["a", None, "b"]
+    assert fit_labels(["background", "a"], 2, "file") == ["background", "a"]
+
+
+@pytest.mark.parametrize("labels", [["a"], ["a", "b", "c"], [None, "a", "b"]])
+def test_labels_that_disagree_with_the_model_are_refused(labels):
+    with pytest.raises(InputError, match=r"map.pbtxt: .*num_classes is 2"):
+        fit_labels(labels, 2, "map.pbtxt")

@@ -1,0 +1,166 @@
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from od_edgetpu import InputError, representative_dataset
+from od_edgetpu.data.example import fit_image
+from od_edgetpu.data.source import open_source
+from od_edgetpu.data.spans import Spans
+from od_edgetpu.options import Size
+from tests.data.writers import encode, example, flat, framed, message, write_records
+
+
+def numbered(numbers):
+    return [example(flat(number)) for number in numbers]
+
+
+def levels(spec, count=1000, seed=0):
+    return [int(found.pixels[0, 0, 0]) for found in open_source([str(spec)]).sample(count, seed)]
+
+
+def test_a_record_gives_its_pixels_and_boxes(tmp_path):
+    record = example(flat((1, 2, 3)), [[0, 0.25, 0.5, 1], [0, 0, 1, 1]], [2, 1], ["b", "a"], [0, 1])
+    (found,) = open_source([write_records(tmp_path / "a", [record])]).sample(5, 0)
+    np.testing.assert_array_equal(found.pixels, flat((1, 2, 3)))
+    assert found.boxes.tolist() == [[0, 0.25, 0.5, 1], [0, 0, 1, 1]]
+    assert (found.classes.tolist(), found.crowd.tolist(), found.class_names) == ([1, 0], [False, True], ("b", "a"))
+
+
+def test_each_frame_of_a_sequence_is_an_image(tmp_path):
+    def sequence(numbers):
+        boxes = {f"region/bbox/{side}": [[n / 8] for n in numbers] for side in ("ymin", "xmin", "ymax", "xmax")}
+        return message({}, {"image/encoded": [[encode(flat(n))] for n in numbers], **boxes})
+
+    sample = open_source([write_records(tmp_path / "a", [sequence([1, 2, 3]), sequence([4])])]).sample(9, 0)
+    assert sorted((found.pixels[0, 0, 0], found.boxes[0, 0] * 8) for found in sample) == [(n, n) for n in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["{0}", "{0}/t@2", "{0}/t@*", "{0}/t-?????-of-00002", "{0}/t-00000-of-00002, {0}/t-*", "{0}\\t@2"],
+)
+def test_ways_to_name_shards_give_each_image_once(tmp_path, spec):
+    folder = tmp_path / "set [v2]"
+    folder.mkdir()
+    write_records(folder / "t-00000-of-00002", numbered(range(3)))
+    (folder / "t-00001-of-00002").write_bytes(gzip.compress(framed(numbered(range(3, 7)))))
+    (folder / "label_map.pbtxt").write_text("item {}")
+    assert sorted(levels(spec.format(folder))) == list(range(7))
+
+
+def test_a_missing_shard_is_refused(tmp_path):
+    write_records(tmp_path / "t-00000-of-00002", numbered([1]))
+    with pytest.raises(InputError, match="only 1 of the 2 shards"):
+        levels(tmp_path / "t@2")
+
+
+def test_a_sample_is_seeded_repeatable_and_spread_evenly(tmp_path):
+    write_records(tmp_path / "a.record", numbered(range(20)))
+    write_records(tmp_path / "b.record", numbered(range(20, 200)))
+    sample = open_source([str(tmp_path)]).sample(60, 1)
+    first, again = ([found.pixels[0, 0, 0] for found in sample] for _ in range(2))
+    assert first == again == levels(tmp_path, 60, 1) != levels(tmp_path, 60, 2)
+    assert len(set(first)) == len(sample) == 60
+    assert np.histogram(first, 4, (0, 200))[0].min() >= 10
+
+
+def test_only_the_chosen_records_are_read(tmp_path, monkeypatch):
+    path, reads, read = write_records(tmp_path / "a", numbered([1]) * 2000), [], Spans.read
+    monkeypatch.setattr(Spans, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
+    assert len(levels(path, 5)) == 5
+    assert len(reads) <= 11
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_unusable_images_are_counted_and_replaced(tmp_path, pack):
+    cut = encode(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8), "JPEG")[:-900]
+    bad = [example(b""), example(b"text"), example(cut), b"\xff not a message"] * 5
+    (tmp_path / "a").write_bytes(pack(framed(bad + numbered(range(8)))))
+    assert len(set(levels(tmp_path / "a", 7))) == 7
+    sample = open_source([str(tmp_path / "a")]).sample(100, 0)
+    assert (len(sample), sample.skipped) == (8, 20)
+    assert "Skipped 20" in sample.warnings[0]
+
+
+WHOLE = framed(numbered([1, 2]))
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"filename,width,height\n", "not a TFRecord"),
+        (WHOLE[:-1], "record 2 is truncated"),
+        (WHOLE[:-9] + b"?" + WHOLE[-8:], "record 2 is corrupt"),
+        (gzip.compress(WHOLE, mtime=0)[:-12], "truncated"),
+        (framed([message({"text": [b"a"]})]), "no usable image.*image/encoded"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_record_files_are_refused(tmp_path, content, cause):
+    (tmp_path / "a.record").write_bytes(content)
+    with pytest.raises(InputError, match=f"a.record: .*{cause}"):
+        levels(tmp_path / "a.record")
+
+
+@given(st.integers(0, len(WHOLE) - 1), st.integers(1, 255))
+def test_no_changed_byte_goes_unnoticed(tmp_path_factory, position, change):
+    path = tmp_path_factory.mktemp("records") / "a"
+    path.write_bytes(WHOLE[:position] + bytes([WHOLE[position] ^ change]) + WHOLE[position + 1 :])
+    with pytest.raises(InputError):
+        levels(path)
+
+
+def test_a_folder_of_images_is_read_by_content(tmp_path):
+    (tmp_path / "deep").mkdir()
+    Image.fromarray(flat(10)).convert("L").save(tmp_path / "deep/grey.JPG", "PNG")
+    Image.fromarray(flat(20)).convert("RGBA").save(tmp_path / "alpha.png")
+    Image.fromarray(flat(30)).quantize().save(tmp_path / "palette.png", transparency=b"\x80")
+    Image.fromarray(np.full((6, 8), 40 * 257, np.uint16)).save(tmp_path / "deep.png")
+    for name in ("._alpha.png", "alpha.xml", "alpha.npy"):
+        (tmp_path / name).write_text("other")
+    sample = open_source([str(tmp_path)]).sample(9, 0)
+    assert sorted(found.pixels.tolist() for found in sample) == [flat(level).tolist() for level in (10, 20, 30, 40)]
+    assert sample.skipped == 0
+
+
+def test_files_are_turned_upright_and_records_are_not(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encode(flat(9, 6, 8), "JPEG", exif=exif)
+    (tmp_path / "a.jpg").write_bytes(content)
+    spec = [write_records(tmp_path / "a.record", [example(content)]), str(tmp_path / "a.jpg")]
+    shapes = {found.name.endswith(".jpg"): found.pixels.shape for found in open_source(spec).sample(2, 0)}
+    assert shapes == {True: (8, 6, 3), False: (6, 8, 3)}
+
+
+@pytest.mark.parametrize("spec, cause", [("{}", "holds no"), ("{}/*.jpg", "no such file"), ("gs://b/a", "only local")])
+def test_sources_without_files_are_refused(tmp_path, spec, cause):
+    with pytest.raises(InputError, match=cause):
+        levels(spec.format(tmp_path))
+
+
+def test_padding_keeps_the_proportions():
+    assert fit_image(flat(9, 10, 40), Size(8, 4), "pad")[..., 0].tolist() == [[9] * 8] * 2 + [[0] * 8] * 2
+    np.testing.assert_array_equal(fit_image(flat(9, 10, 40), Size(8, 4), "stretch"), flat(9, 4, 8))
+
+
+def test_representative_dataset_normalises_and_can_be_called_again(tmp_path):
+    path = write_records(tmp_path / "a", [example(flat((10, 20, 30)))] * 3)
+    generate = representative_dataset(path, 4, 5, 100, mean=(2, 4, 6), std=4)
+    for _ in range(2):
+        batches = [batch for (batch,) in generate()]
+        assert [(batch.shape, batch.dtype) for batch in batches] == [((1, 4, 5, 3), np.float32)] * 3
+        assert batches[0][0, 0, 0].tolist() == [2, 4, 6]
+
+
+def test_reading_needs_no_tensorflow():
+    code = "import sys, od_edgetpu.data.representative; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

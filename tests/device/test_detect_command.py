@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from od_edgetpu.commands.dispatch import dispatch
+from tests.data.writers import encode
+from tests.device.colours import colour_model, picture
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "model.tflite").write_bytes(colour_model(resize="stretch"))
+    (tmp_path / "a.png").write_bytes(encode(picture([(1, 2, 1, 204), (3, 3, 0, 51)])[0]))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("flags", [[".", "a.png"], ["--model=model.tflite", "--images", "."], ["--model=.", "*.png"]])
+def test_detections_are_printed_as_json(folder, capsys, flags):
+    assert dispatch(["detect", *flags]) == 0
+    (image,) = json.loads(capsys.readouterr().out)["images"]
+    box = {"ymin": 0.25, "xmin": 0.5, "ymax": 0.5, "xmax": 0.75}
+    assert image["detections"] == [{"class": 1, "label": "green", "score": 0.8, "box": box}]
+
+
+def test_pictures_have_boxes_and_replace_no_input(folder, capsys):
+    own = encode(picture([])[0], "JPEG")
+    (folder / "a_detections.jpg").write_bytes(own)
+    (folder / "broken.jpg").write_text("text")
+    assert dispatch(["detect", ".", ".", "--output_dir=."]) == 0
+    printed = capsys.readouterr()
+    drawn = np.asarray(Image.open(json.loads(printed.out)["images"][0]["picture"]))
+    assert drawn[15, 20, 2] > 80  # the outline; the image itself has no blue
+    assert (folder / "a_detections.jpg").read_bytes() == own
+    assert "broken.jpg is not an image" in printed.err
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ([], "No model"),
+        (["."], "No images"),
+        ([".", "model.tflite"], "not an image"),
+        ([".", "a.png", "--output_dir=a.png"], "cannot write"),
+        ([".", "a.png", "--score_threshold=50"], "from 0 to 1"),
+    ],
+)
+def test_bad_input_is_exit_2(folder, capsys, flags, cause):
+    assert dispatch(["detect", *flags]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_detect_needs_only_numpy_pillow_and_a_runtime(folder):
+    absent = "tensorflow tqdm absl google google_crc32c yaml flatbuffers pycocotools scipy jinja2"
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+        "from od_edgetpu.commands.dispatch import dispatch\n"
+        "sys.exit(dispatch(['detect', '.', 'a.png', '--output_dir=out']))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "green" in done.stdout

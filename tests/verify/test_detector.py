@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+
+from od_edgetpu.commands.dispatch import dispatch
+from od_edgetpu.data.source import open_source
+from od_edgetpu.device.detections import Detections
+from od_edgetpu.device.model import DetectionModel
+from od_edgetpu.verify.agreement import compare
+from od_edgetpu.verify.detector import verify_detector
+from od_edgetpu.verify.result import Accuracy, Agreement
+from od_edgetpu.verify.verdict import judge
+from tests.data.writers import example, write_records
+from tests.device.colours import LABELS, SIZE, colour_model, picture
+
+NO_BLUE = (1, 1, 0)
+
+
+def records(folder, first_id=1, boxed=True, named=False):
+    def record(number):
+        pixels, boxes = picture([(number % 4, 1, number % 3, 150 + number)])
+        return example(pixels, boxes if boxed else None, [number % 3 + first_id], [LABELS[number % 3]] * named)
+
+    return write_records(folder / "val.record", map(record, range(30)))
+
+
+def verify(path, written=(1, 1, 1), reference=(1, 1, 1)):
+    run = DetectionModel(colour_model(gains=reference), "float").run
+    return verify_detector(
+        run, colour_model(gains=written), SIZE, "stretch", open_source([path]).sample(99, 0), LABELS, 3
+    )
+
+
+def test_a_faithful_model_passes_quietly(tmp_path, capsys):
+    result = verify(records(tmp_path), written=(0.98, 1, 1))
+    stored = json.loads(json.dumps(result.to_json(), allow_nan=False))
+    assert (result.passed, result.warnings, capsys.readouterr().out) == (True, [], "")
+    assert [stored["accuracy"][key] for key in ("float_map", "int8_map", "map_loss_interval")] == [100, 100, [0, 0]]
+    assert (stored["agreement"]["kept"], stored["agreement"]["float_detections"]) == (1, 30)
+    assert [image.kind for image in result.examples] == ["typical"] * 3
+    assert "examples" not in stored
+
+
+def test_a_lost_class_fails_and_is_shown(tmp_path):
+    result = verify(records(tmp_path), written=NO_BLUE)
+    assert not result.passed
+    assert "loses 33.33" in result.warnings[0]
+    assert [(row.name, round(row.int8_ap)) for row in result.accuracy.per_class] == list(zip(LABELS, (100, 100, 0)))
+    worst = [image for image in result.examples if image.kind == "worst"]
+    assert [(image.float_detections.classes.item(), len(image.int8_detections)) for image in worst] == [(2, 0)] * 3
+    assert all(image.thumbnail[..., 2].any() for image in worst)
+
+
+@pytest.mark.parametrize("written, reference", [(NO_BLUE, (1, 1, 1)), ((1, 1, 1), NO_BLUE), ((0.3,) * 3, (1, 1, 1))])
+def test_without_boxes_missing_extra_and_faint_detections_fail(tmp_path, written, reference):
+    path = records(tmp_path, boxed=False)
+    result = verify(path, written, reference)
+    assert (result.passed, result.accuracy) == (False, None)
+    assert verify(path).passed
+
+
+def test_a_float_model_that_finds_nothing_is_a_warning(tmp_path):
+    result = verify(records(tmp_path), (0, 0, 0), (0, 0, 0))
+    assert result.passed
+    assert "scores only 0.00" in result.warnings[0]
+    assert "finds nothing" in result.warnings[1]
+
+
+def test_ids_that_do_not_fit_are_reported_and_hide_no_loss(tmp_path):
+    result = verify(records(tmp_path, first_id=0), written=NO_BLUE)
+    assert not result.passed
+    assert any("10 of 30 boxes have a class that the model lacks" in warning for warning in result.warnings)
+
+
+def test_class_names_in_records_come_before_ids(tmp_path):
+    result = verify(records(tmp_path, first_id=0, named=True))
+    assert (result.accuracy.int8_map, result.warnings) == (pytest.approx(100), [])
+
+
+@pytest.mark.parametrize(
+    "float_map, loss, low, fails", [(5, 2, 1, True), (5, 2, -1, False), (5, 0.5, 0.1, False), (40, 2, 1, False)]
+)
+def test_a_weak_model_may_not_lose_a_large_share(float_map, loss, low, fails):
+    accuracy = Accuracy(float_map, 0, float_map - loss, 0, loss, (low, 3), [])
+    failures, _ = judge(accuracy, Agreement(0.3, 9, 9, 1, 1, 1, 0), 3, labels_fit=True)
+    assert bool(failures) == fails
+
+
+def test_a_detection_that_just_missed_a_full_list_is_no_disagreement():
+    def found(columns, scores):
+        return [Detections(np.array([[0, n / 4, 1, (n + 1) / 4] for n in columns]), np.zeros(2, int), np.array(scores))]
+
+    first, second = found([0, 1], [0.9, 0.81]), found([0, 2], [0.9, 0.8])
+    assert (compare(first, second, rows=2)[1], compare(first, second, rows=10)[1]) == ([0], [2])
+
+
+def test_evaluate_prints_the_map(tmp_path, capsys):
+    (tmp_path / "m.tflite").write_bytes(colour_model(gains=NO_BLUE, resize="stretch"))
+    command = ["evaluate", f"--model={tmp_path}/m.tflite", f"--eval={records(tmp_path)}"]
+    assert dispatch([*command, "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["map"], printed["per_class"][2]) == (66.6667, {"id": 2, "name": "blue", "boxes": 10, "ap": 0})
+    assert dispatch(command) == 0
+    assert "mAP 66.67, mAP50 66.67" in capsys.readouterr().out
+    records(tmp_path, boxed=False)
+    assert dispatch(command) == 2
+    assert "no boxes" in capsys.readouterr().err
