@@ -29,7 +29,7 @@ setup(
     python_requires=">=3.9",
     packages=[*find_packages(include=["od_edgetpu*"]), *SHIPPED],
     package_dir=SHIPPED,
-    package_data={"od_edgetpu.bundle": ["*.*", "templates/*"], **{package: ["*"] for package in SHIPPED}},
+    package_data={"od_edgetpu.bundle": ["templates/*"], **{package: ["*"] for package in SHIPPED}},
     # tf-keras is left out on purpose: see third_party/README.md.
     install_requires=[
         "absl-py",
@@ -38,13 +38,11 @@ setup(
         "google-crc32c",
         "jinja2",
         "numpy>=1.23",
-        "packaging",
         "pillow>=9.1",
         "pip",  # installs the private packages; uv makes environments without it
         "protobuf>=3.20",
         "pycocotools",
         "pyyaml",
-        "scipy",
         "tensorflow>=2.15,<2.21",
         "tf-slim",
         "tqdm",

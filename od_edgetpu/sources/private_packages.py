@@ -38,7 +38,7 @@ class Package:
 
     def require(self) -> Path:
         folder = self.find()
-        if folder is None and os.environ.get(NO_INSTALL_VARIABLE, "0") not in ("", "0"):
+        if folder is None and install_is_forbidden():
             raise InputError(
                 f"{self.title} is not installed, and {NO_INSTALL_VARIABLE} forbids fetching it. "
                 f"Run `od-edgetpu doctor --install`, or put your own `{self.module}` on PYTHONPATH."
@@ -100,6 +100,10 @@ def keras_2() -> Package | None:
         return None
     release = ".".join((installed_version(*TENSORFLOW_DISTRIBUTIONS) or "").split(".")[:2])
     return Package("Keras 2 (tf-keras)", "tf_keras", "src", f"tf-keras=={release}.")
+
+
+def install_is_forbidden() -> bool:
+    return os.environ.get(NO_INSTALL_VARIABLE, "0") not in ("", "0")
 
 
 def cache_folder() -> Path:

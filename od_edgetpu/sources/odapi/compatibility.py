@@ -16,6 +16,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+from PIL import ImageFont
+
 from od_edgetpu.errors import InputError
 from od_edgetpu.sources.odapi import protos
 from od_edgetpu.sources.private_packages import OBJECT_DETECTION
@@ -39,16 +42,28 @@ def prepare_object_detection(training: bool = True) -> None:
     sys.meta_path.insert(0, _ProtoFinder(OBJECT_DETECTION.require()))
     unneeded = [name for name in _OPTIONAL if not (training and importlib.util.find_spec(name))]
     with _postponed([*_RARELY_USED, *unneeded, *(() if training else _SLOW_EXTRAS)]):
-        _restore_moved_names()
+        _restore_tensorflow_names()
+        _restore_evaluation_names()
         importlib.import_module("object_detection." + ("model_lib_v2" if training else "builders.model_builder"))
 
 
-def _restore_moved_names() -> None:
+def _restore_tensorflow_names() -> None:
     import tensorflow as tf
     from tensorflow.python.ops import control_flow_ops
 
     for name in ("cond", "case", "Assert", "while_loop"):  # tf_slim and the API's augmentations look for them here
         vars(control_flow_ops).setdefault(name, getattr(tf.compat.v1, name))
+    if not hasattr(tf.compat.v1, "estimator"):  # gone since 2.16; only the API's TensorFlow 1 code uses it
+        importlib.import_module("tensorflow.compat.v1").estimator = _Placeholder("tensorflow_estimator.estimator")
+
+
+def _restore_evaluation_names() -> None:
+    """Those that NumPy 1.24 and Pillow 10 removed."""
+    for name, value in {"float": float, "bool": bool, "NAN": np.nan}.items():
+        vars(np).setdefault(name, value)
+    for font in (ImageFont.ImageFont, ImageFont.FreeTypeFont):
+        if not hasattr(font, "getsize"):
+            setattr(font, "getsize", lambda self, text: self.getbbox(text)[2:])  # noqa: B010
 
 
 class _ProtoFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -1,0 +1,118 @@
+"""od-edgetpu doctor: what is installed, what clashes, and what to do. It starts even where dependencies are missing."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes.util
+import importlib.util
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from od_edgetpu import __version__
+from od_edgetpu.console import notice
+from od_edgetpu.errors import ExitStatus, InputError
+from od_edgetpu.sources.private_packages import (
+    OBJECT_DETECTION,
+    TENSORFLOW_DISTRIBUTIONS,
+    Package,
+    install_is_forbidden,
+    installed_version,
+    keras_2,
+)
+from od_edgetpu.sources.tensorflow_process import TensorFlowProcessError, call_in_tensorflow_process
+
+_RUNTIMES = ("ai-edge-litert", "tflite-runtime")
+_EXTRAS = {
+    "tf-models-official": ("garden", "EfficientDet and Model Garden models"),
+    "onnx": ("onnx", "ONNX models"),
+    "tensorflow-datasets": ("tfds", "tfds: sources"),
+}
+# The packages whose unmet requirements stop us. Those of the API's own package are known to be unusable.
+_WATCHED = {"od-edgetpu", "tf-keras", "tf-slim", *TENSORFLOW_DISTRIBUTIONS, *_RUNTIMES}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--install", action="store_true", help="Fetch now what the first export would fetch into the cache."
+    )
+
+
+def run(arguments: argparse.Namespace) -> ExitStatus:
+    has_tensorflow = importlib.util.find_spec("tensorflow") is not None
+    packages = [package for package in (OBJECT_DETECTION, keras_2()) if package and has_tensorflow]
+    if arguments.install:
+        if not has_tensorflow:
+            raise InputError("TensorFlow is not installed, so nothing can be prepared. Run `pip install od-edgetpu`.")
+        for package in packages:
+            if package.find() is None:
+                package.install()
+    for title, state in _inventory(packages):
+        print(f"{title + ':':27}{state}")
+    problems = list(_export_problems(packages)) if has_tensorflow else []
+    if installed_version(*_RUNTIMES) is None and not problems:
+        problems.append("No TFLite runtime is installed. Run `pip install ai-edge-litert`.")
+    print("", *([f"Problem: {problem}" for problem in problems] or ["No problems found."]), sep="\n")
+    return ExitStatus.BAD_INPUT if problems else ExitStatus.DONE
+
+
+def _inventory(packages: list[Package]) -> Iterator[tuple[str, str]]:
+    yield "od-edgetpu", __version__
+    yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()} ({sys.executable})"
+    yield "TensorFlow", _versions(*TENSORFLOW_DISTRIBUTIONS) or "not installed; detect and inspect need none"
+    yield "TFLite runtime", _versions(*_RUNTIMES) or "not installed"
+    yield "Libraries", _versions("keras", "numpy", "pillow", "protobuf") or "none installed"
+    for package in packages:
+        yield package.title, str(package.find() or "not installed; fetched on first use, or by `doctor --install`")
+    for name, (extra, use) in _EXTRAS.items():
+        yield name, installed_version(name) or f"not installed; for {use}, run `pip install 'od-edgetpu[{extra}]'`"
+    yield "Edge TPU compiler", shutil.which("edgetpu_compiler") or "not on the PATH; models are left uncompiled"
+    yield "Edge TPU library", ctypes.util.find_library("edgetpu") or "not installed; detect runs on the CPU"
+
+
+def _versions(*names: str) -> str:
+    return ", ".join(f"{name} {installed_version(name)}" for name in names if installed_version(name))
+
+
+def _export_problems(packages: list[Package]) -> Iterator[str]:
+    check = subprocess.run([sys.executable, "-m", "pip", "check"], capture_output=True, text=True, check=False)
+    yield from unmet_requirements(check.stdout)
+    absent = [package for package in packages if package.find() is None]
+    if absent and install_is_forbidden():
+        yield f"{absent[0].title} is missing, and fetching it is forbidden. Run `od-edgetpu doctor --install`."
+    if not absent:
+        notice("Starting TensorFlow and the Object Detection API...")
+        try:
+            call_in_tensorflow_process(_start_the_api)
+        except InputError as error:
+            yield str(error)
+        except TensorFlowProcessError as error:
+            yield (
+                f"The Object Detection API does not start: {str(error).splitlines()[-1].rstrip('.')}. "
+                "Mend that, or install od-edgetpu into a new virtual environment."
+            )
+
+
+def unmet_requirements(pip_check: str) -> Iterator[str]:
+    """What matters here in the output of `pip check`, each with its remedy."""
+    missing = set()
+    for line in pip_check.splitlines():
+        match = re.match(r"(\S+) \S+ (?:requires (\S+), which is not|has requirement ([^;]+?)(?:;.*)?, but you)", line)
+        if match is None or match[1].lower().replace("_", "-") not in _WATCHED:
+            continue
+        if match[3]:
+            yield f"{line} Run `pip install {shlex.quote(match[3])}`."
+        elif match[2] != "tensorflow":  # which is there under another name, such as tensorflow-cpu
+            missing.add(match[2])
+    if missing:
+        yield f"Packages are missing. Run `pip install {' '.join(sorted(missing))}`."
+
+
+def _start_the_api() -> None:
+    from od_edgetpu.sources.odapi.compatibility import prepare_object_detection
+
+    prepare_object_detection(training=False)
