@@ -139,6 +139,10 @@ class Builder:
         scales, offsets = (np.broadcast_to(np.asarray(value, np.float32), x.shape[3:]) for value in (scale, offset))
         return self.conv(x, scales.reshape(-1, 1, 1, 1), offsets)
 
+    def activate(self, x: Tensor, fused: int) -> Tensor:
+        """Applies a fused activation as an op of its own."""
+        return self.op({code: kind for kind, code in FUSED_ACTIVATIONS.items()}[fused], x) if fused else x
+
     def upsample(self, x: Tensor, factor: Pair) -> Tensor:
         """Repeats each pixel."""
         size = [x.shape[1] * factor[0], x.shape[2] * factor[1]]
@@ -152,8 +156,7 @@ class Builder:
         return x if resolved == x.shape else self.op("RESHAPE", x, np.array(resolved, np.int32))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        moved = [axis for axis in order if x.shape[axis] > 1]
-        if moved == sorted(moved):
+        if not shapes.moves_data(x.shape, order):
             return self.reshape(x, [x.shape[axis] for axis in order])
         return self.op("TRANSPOSE", x, list(order))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -53,6 +55,12 @@ def is_plain_slice(op: Op) -> bool:
         and not any(vars(op.options).values())
         and all(tensor.is_constant and tensor.size == len(op.inputs[0].shape) for tensor in op.inputs[1:])
     )
+
+
+def moves_data(shape: Shape, order: Sequence[int]) -> bool:
+    """Whether a transpose is more than a reshape."""
+    moved = [axis for axis in order if shape[axis] > 1]
+    return moved != sorted(moved)
 
 
 def reduced_axes(op: Op) -> list[int]:
