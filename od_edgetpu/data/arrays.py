@@ -129,7 +129,7 @@ def open_stacks(path: Path, spool: Spool, scale: Scale, size: Size | None) -> li
         stacks = [stack for name, spans in _members(path, spool) if (stack := _npy_stack(name, spans, scale))]
     except InputError:
         raise
-    except (ValueError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile):
+    except (ValueError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, NotImplementedError):
         raise InputError(f"{path}: this is not a NumPy file, or it is damaged. Save it again.") from None
     if not stacks:
         raise InputError(

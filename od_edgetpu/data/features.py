@@ -65,9 +65,9 @@ def to_example(message: Any, frame: int, place: str, layout: Layout | None, draf
     pixels = decode(encoded[0], place, draft)
     name = b"".join(values("image/filename", "bytes_list")[:1]).decode(errors="replace") or place
     unlabelled = Example(name, pixels)
-    if layout.boxes[0].encode() not in features or values("region/is_annotated", "int64_list") == [0]:
+    if values("region/is_annotated", "int64_list") == [0]:
         return unlabelled
-    sides = [values(key, "float_list") for key in layout.boxes]
+    sides = [values(key, "float_list") for key in layout.boxes]  # as in training, no such features means no objects
     if len(set(map(len, sides))) > 1 or len(sides) * len(sides[0]) % 4:
         return unlabelled
     boxes = np.array(sides, np.float64).T.reshape(-1, 4)

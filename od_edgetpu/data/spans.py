@@ -61,7 +61,7 @@ class Spans:
             else:
                 with gzip.open(self.path) if self.compressed else self.path.open("rb", buffering=0) as file:
                     yield file
-        except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error):
+        except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError):
             raise InputError(f"{self.path}: the file is truncated or corrupt. Copy or create it again.") from None
         except OSError as error:
             raise InputError(f"{self.path}: cannot read the file ({error.strerror}). Check the path.") from None

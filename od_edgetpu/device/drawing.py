@@ -6,16 +6,17 @@ import colorsys
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from od_edgetpu.device.detections import Detections, class_name
 
+_TAG_HEIGHT = 13
 _GOLDEN_RATIO = 0.618  # a step in hue that keeps neighbouring classes apart
 
 
 def draw_detections(pixels: np.ndarray, detections: Detections, labels: Sequence[str | None] | None) -> Image.Image:
     picture = Image.fromarray(pixels)
-    pen = ImageDraw.Draw(picture)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default()
     zoom = max(1, round(max(picture.size) / 800))
     for row in np.argsort(detections.scores):  # the best one on top
         top, left, bottom, right = np.sort(detections.boxes[row].reshape(2, 2), axis=0).ravel() * (pixels.shape[:2] * 2)
@@ -26,9 +27,8 @@ def draw_detections(pixels: np.ndarray, detections: Detections, labels: Sequence
         text = f"{class_name(labels, index)} {detections.scores[row]:.2f}".encode("latin-1", "replace").decode(
             "latin-1"
         )
-        _, _, width, height = pen.textbbox((2, 0), text)
-        tag = Image.new("RGB", (int(width) + 2, int(height) + 2), colour)
-        ImageDraw.Draw(tag).text((2, 0), text, fill="black")
+        tag = Image.new("RGB", (font.getmask(text).size[0] + 4, _TAG_HEIGHT), colour)
+        ImageDraw.Draw(tag).text((2, 0), text, fill="black", font=font)
         tag = tag.resize((tag.width * zoom, tag.height * zoom))
         picture.paste(tag, (int(left), max(0, int(top) - tag.height)))
     return picture

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from od_edgetpu.device.detections import Detections
 from od_edgetpu.verify.result import Agreement
 
 CONFIDENT = 0.3
+_TELLING_CLASS_SIZE = 5
 _MIN_IOU = 0.5
 _MAX_SCORE_DROP = 0.25
 _MARGIN = 0.05  # above a cut-off, within which rounding may decide whether a detection is listed
@@ -21,7 +23,8 @@ _HIGHEST_THRESHOLD = 0.5  # a lowest score above this tells of easy images, not 
 class Search:
     """One model's confident detections in an image, looked for among all of the other's."""
 
-    misses: int
+    found: list[int]  # their classes
+    missed: list[int]
     ious: list[float]  # of those that were found
     score_errors: list[float]
 
@@ -34,15 +37,24 @@ def compare(first: Sequence[Detections], second: Sequence[Detections], rows: int
     (first_count, kept), (second_count, confirmed) = _share_found(forward), _share_found(backward)
     ious = [iou for search in forward for iou in search.ious]
     errors = [error for search in forward for error in search.score_errors]
-    means = (float(np.mean(values)) if values else None for values in (ious, errors))
-    agreement = Agreement(CONFIDENT, first_count, second_count, kept, confirmed, *means)
-    return agreement, [one.misses + other.misses for one, other in zip(forward, backward)]
+    mean_iou, mean_error = (float(np.mean(values)) if values else None for values in (ious, errors))
+    agreement = Agreement(
+        CONFIDENT, first_count, second_count, kept, confirmed, mean_iou, mean_error, _share_per_class(forward)
+    )
+    return agreement, [len(one.missed) + len(other.missed) for one, other in zip(forward, backward)]
 
 
 def _share_found(searches: list[Search]) -> tuple[int, float | None]:
-    found = sum(len(search.ious) for search in searches)
-    count = found + sum(search.misses for search in searches)
+    found = sum(len(search.found) for search in searches)
+    count = found + sum(len(search.missed) for search in searches)
     return count, found / count if count else None
+
+
+def _share_per_class(searches: list[Search]) -> float | None:
+    found = collections.Counter(index for search in searches for index in search.found)
+    counts = found + collections.Counter(index for search in searches for index in search.missed)
+    shares = [found[index] / count for index, count in counts.items() if count >= _TELLING_CLASS_SIZE]
+    return float(np.mean(shares)) if shares else None
 
 
 def _search(ours: Detections, theirs: Detections, threshold: float, rows: int) -> Search:
@@ -50,16 +62,17 @@ def _search(ours: Detections, theirs: Detections, threshold: float, rows: int) -
     cut_off = float(theirs.scores.min()) if len(theirs) >= rows else threshold
     overlaps = _ious(ours.boxes, theirs.boxes)
     overlaps *= (ours.classes[:, None] == theirs.classes) & (ours.scores[:, None] - theirs.scores <= _MAX_SCORE_DROP)
-    misses, ious, errors = 0, [], []
+    search = Search([], [], [], [])
     for row in np.argsort(-ours.scores, kind="stable"):
         if overlaps[row].max(initial=0) >= _MIN_IOU:
             match = int(overlaps[row].argmax())
-            ious.append(float(overlaps[row, match]))
-            errors.append(abs(float(ours.scores[row] - theirs.scores[match])))
+            search.found.append(int(ours.classes[row]))
+            search.ious.append(float(overlaps[row, match]))
+            search.score_errors.append(abs(float(ours.scores[row] - theirs.scores[match])))
             overlaps[:, match] = 0
         elif ours.scores[row] > cut_off + _MARGIN and np.all(ours.boxes[row, 2:] > ours.boxes[row, :2]):
-            misses += 1
-    return Search(misses, ious, errors)
+            search.missed.append(int(ours.classes[row]))
+    return search
 
 
 def _ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:

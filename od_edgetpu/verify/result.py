@@ -43,6 +43,7 @@ class Agreement:
     confirmed: float | None  # the share of the int8 model's that the float model makes too
     mean_iou: float | None  # of the matched pairs
     mean_score_error: float | None
+    kept_per_class: float | None = None  # like `kept`, but each class counts alike, so the loss of a rare one shows
 
 
 @dataclasses.dataclass(frozen=True)

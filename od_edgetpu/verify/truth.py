@@ -40,7 +40,9 @@ class Truth:
 
 def ground_truth(annotations: Sequence[Annotation | None], labels: Sequence[str | None] | None) -> Truth:
     labelled = {position: annotation for position, annotation in enumerate(annotations) if annotation}
-    ids = {label.casefold(): index for index, label in enumerate(labels or ()) if label}
+    names = [(label or "").casefold() for label in labels or ()]
+    uses = collections.Counter(names)
+    ids = {name: index for index, name in enumerate(names) if name and uses[name] == 1}
     by_name = _should_match_names(list(labelled.values()), ids, labels)
     images = {}
     total = foreign = malformed = 0

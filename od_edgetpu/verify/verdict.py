@@ -29,15 +29,17 @@ def judge(
             f"The float model finds nothing with a clear score above {agreement.score_threshold} in these images, so "
             "they prove little. Check that it is trained, and give --eval images that show its classes."
         )
-    for share, count, finding in (
-        (agreement.kept, agreement.float_detections, "The int8 model makes only {} of the float model's {}"),
-        (agreement.confirmed, agreement.int8_detections, "The float model confirms only {} of the int8 model's {}"),
-    ):
-        if share is not None and share < _DOUBTFUL_AGREEMENT:
-            fails = share < _FAILING_AGREEMENT and round((1 - share) * count) >= _TELLING_MISSES
-            sentence = f"{finding.format(f'{share:.0%}', count)} confident detections. {ADVICE}"
-            (failures if fails and not (map_tells and labels_fit) else doubts).append(sentence)
-            break
+    makes = "int8 model makes only {:.0%} of the float model's {}"
+    comparisons = (
+        (agreement.kept, agreement.float_detections, f"The {makes}"),
+        (agreement.kept_per_class, agreement.float_detections, f"Averaged over the classes, the {makes}"),
+        (agreement.confirmed, agreement.int8_detections, "The float model confirms only {:.0%} of the int8 model's {}"),
+    )
+    share, count, finding = min(((s, n, text) for s, n, text in comparisons if s is not None), default=(1.0, 0, ""))
+    if share < _DOUBTFUL_AGREEMENT:
+        fails = share < _FAILING_AGREEMENT and round((1 - share) * count) >= _TELLING_MISSES
+        sentence = f"{finding.format(share, count)} confident detections. {ADVICE}"
+        (failures if fails and not (map_tells and labels_fit) else doubts).append(sentence)
     return failures, doubts
 
 

@@ -1,5 +1,9 @@
+import io
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from od_edgetpu import InputError
 from od_edgetpu.data.source import open_source
@@ -80,3 +84,19 @@ def test_pickled_and_damaged_arrays_are_refused(tmp_path):
     for name, cause in {"objects.npy": "not pickled", "cut.npy": "truncated", "text.npz": "not a NumPy"}.items():
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             sample(tmp_path / name, CENTRED)
+
+
+@given(st.sampled_from([np.save, np.savez, np.savez_compressed]), st.integers(-90, 200), st.integers(1, 255))
+def test_a_damaged_header_gives_images_or_an_input_error(tmp_path_factory, save, position, change):
+    stream = io.BytesIO()
+    save(stream, IMAGES)
+    content = bytearray(stream.getvalue())
+    content[position] ^= change
+    path = tmp_path_factory.mktemp("arrays") / ("a.npy" if save is np.save else "a.npz")
+    path.write_bytes(content)
+    try:
+        assert {(example.pixels.shape[2], example.pixels.dtype.name) for example in sample(path, CENTRED)} == {
+            (3, "uint8")
+        }
+    except InputError as error:
+        assert path.name in str(error)

@@ -3,7 +3,10 @@ import json
 import pytest
 
 from od_edgetpu import InputError, read_labels, representative_dataset
+from od_edgetpu.data.checks import calibration_warnings
+from od_edgetpu.data.example import fit_image
 from od_edgetpu.data.source import open_source
+from od_edgetpu.options import Size
 
 pytestmark = pytest.mark.real
 
@@ -29,3 +32,9 @@ def test_records(shared):
         assert shapes == [(1, 32, 48, 3)] * facts["decodable_images"], path
         examples = open_source([path]).sample(100, 0)
         assert sum(len(example.boxes) for example in examples if example.boxes is not None) == facts["boxes"], path
+
+
+@pytest.mark.parametrize("name", ["bccd", "coco"])
+def test_real_images_get_no_calibration_warning(shared, name):
+    sample = open_source([shared / "data" / name / "train.record"]).sample(24, 0)
+    assert calibration_warnings(fit_image(example.pixels, Size(320, 320), "pad") for example in sample) == []

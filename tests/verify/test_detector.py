@@ -60,6 +60,19 @@ def test_without_boxes_missing_extra_and_faint_detections_fail(tmp_path, written
     assert verify(path).passed
 
 
+def test_without_boxes_the_loss_of_a_rare_class_fails(tmp_path):
+    common, rare = [(row, 0, 0, 200) for row in range(4)] + [(row, 2, 1, 200) for row in range(4)], (0, 3, 2, 200)
+    result = verify(write_records(tmp_path / "a", [example(picture([*common, rare])[0])] * 6), written=NO_BLUE)
+    assert (result.agreement.kept, result.agreement.kept_per_class) == pytest.approx((8 / 9, 2 / 3))
+    assert not result.passed
+
+
+def test_detections_in_a_record_without_objects_count_against_the_map(tmp_path):
+    empty = write_records(tmp_path / "empty", [example(picture([(0, 0, 0, 255)])[0])])
+    red = verify(f"{records(tmp_path)},{empty}").accuracy.per_class[0]
+    assert red.float_ap == pytest.approx(100 * 10 / 11)
+
+
 def test_a_float_model_that_finds_nothing_is_a_warning(tmp_path):
     result = verify(records(tmp_path), (0, 0, 0), (0, 0, 0))
     assert result.passed

@@ -3,13 +3,16 @@ import json
 import numpy as np
 import pytest
 
+from od_edgetpu.bundle.folder import write_folder
 from od_edgetpu.commands.dispatch import dispatch
 from od_edgetpu.graph import flatbuffer
 from od_edgetpu.graph.builder import Builder
 from od_edgetpu.graph.model import Graph, Op, Quantization, Tensor
 from od_edgetpu.graph.runner import Runner
+from od_edgetpu.options import ConvertOptions
 from od_edgetpu.verify import tensors
 from od_edgetpu.verify.tensors import compare_tensors
+from tests.bundle.exports import make_report
 from tests.data.writers import example, scene, write_records
 
 SCENES = [scene(seed) for seed in range(6)]
@@ -122,3 +125,18 @@ def test_a_dump_preserves_both_sides_of_a_quantize_op(diagnose):
 def test_bad_input_is_exit_2(diagnose):
     assert "such as middle" in diagnose(int8_graph(), "--dump=muddle", status=2)
     assert "no int8 tensor" in diagnose(float_graph(), status=2)
+
+
+def test_a_folder_brings_its_own_images_and_warnings(tmp_path, capsys):
+    report = make_report("model", labels=(), warnings=["From the export."])
+    report.calibration["source"] = [write_records(tmp_path / "images", map(example, NOISE))]
+    models = flatbuffer.write(int8_graph(NOISE)), flatbuffer.write(float_graph())
+    write_folder(report, *models, [], ConvertOptions(output_dir=tmp_path / "out", compile=False))
+    assert dispatch(["diagnose", str(tmp_path / "out"), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["warnings"][0] == "From the export."
+    assert "look like random noise" in printed["warnings"][1]
+    assert {tensor["name"] for tensor in printed["tensors"]} == {"image", "stem", "gate", "silu", "middle", "last"}
+    (tmp_path / "images").unlink()
+    assert dispatch(["diagnose", str(tmp_path / "out")]) == 2
+    assert "--images" in capsys.readouterr().err
