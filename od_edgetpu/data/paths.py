@@ -31,14 +31,19 @@ def matches(pattern: str) -> list[Path]:
     return []
 
 
+def split_list(written: str) -> list[str]:
+    """The entries of a list with commas, unless the commas are part of a name."""
+    if "," not in written or matches(os.path.expanduser(written)):  # noqa: PTH111
+        return [written]
+    return [piece.strip() for piece in written.split(",") if piece.strip()]
+
+
 def expand(written: str) -> list[Path]:
-    """The files and folders that a path, a glob, `name@N` or a list of those with commas names."""
+    """The files and folders that a path, a glob or `name@N` names."""
     if "://" in written:
         raise InputError(f"{written}: only local files can be read. Copy the data to this machine.")
     pattern = os.path.expanduser(written)  # noqa: PTH111
     found = matches(pattern) or matches(pattern.replace("\\", "/"))
-    if not found and "," in written:
-        return [path for piece in written.split(",") if piece.strip() for path in expand(piece.strip())]
     if not found:
         raise InputError(f"{written}: no such file or folder. Check the path.")
     sharded = None if exists(pattern) else _SHARDED.fullmatch(pattern)

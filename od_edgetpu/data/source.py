@@ -10,6 +10,7 @@ from od_edgetpu.data import arrays, tfds
 from od_edgetpu.data.images import ImageFiles
 from od_edgetpu.data.listing import list_files
 from od_edgetpu.data.part import Chain, Part
+from od_edgetpu.data.paths import split_list
 from od_edgetpu.data.records import RecordFile
 from od_edgetpu.data.sample import Sample, draw
 from od_edgetpu.data.spans import Spool
@@ -44,7 +45,7 @@ class Source:
 
 def open_source(spec: Sequence[str], preprocessing: Preprocessing | None = None) -> Source:
     """Finds the files and checks that records are whole. `preprocessing` is how float arrays were normalised."""
-    entries = [os.fspath(entry) for entry in spec]
+    entries = [entry for written in spec for entry in split_list(os.fspath(written))]
     if not entries:
         raise InputError("No images were given. Name a record file, a glob, an image folder or tfds:NAME:SPLIT.")
     return Source(entries, preprocessing)

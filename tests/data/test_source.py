@@ -54,6 +54,13 @@ def test_ways_to_name_shards_give_each_image_once(tmp_path, spec):
     assert sorted(levels(spec.format(folder))) == list(range(7))
 
 
+def test_a_list_may_mix_kinds_and_a_name_may_hold_a_comma(tmp_path):
+    (tmp_path / "a,b.png").write_bytes(encode(flat(1)))
+    records = write_records(tmp_path / "c.record", numbered([2]))
+    assert levels(tmp_path / "a,b.png") == [1]
+    assert sorted(levels(f"{tmp_path}/*.png,{records}")) == [1, 2]
+
+
 def test_a_missing_shard_is_refused(tmp_path):
     write_records(tmp_path / "t-00000-of-00002", numbered([1]))
     with pytest.raises(InputError, match="only 1 of the 2 shards"):
