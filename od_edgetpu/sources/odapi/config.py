@@ -74,6 +74,8 @@ def _unknown_fields(text: str, root: Any, origin: str) -> Iterator[UnknownField]
         message = blocks[-1][1]
         if token in "“”‘’„":  # noqa: RUF001
             raise _syntax_error(origin, text, line, 'this is a typographic quote, where a plain " belongs')
+        if re.fullmatch(r"[^\w{}<>\[\]:,;+-]", token) or (token == ":" and after in "}>]:,;"):
+            raise _syntax_error(origin, text, line, f"`{token}` is out of place or lacks its other half")
         if token in ("{", "<"):
             blocks.append((name, field.message_type if field else None, line))
             if len(blocks) > MAX_NESTING:

@@ -43,7 +43,7 @@ def _blaming_the_config(config: Path, size: Size) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, KeyError, IndexError, AssertionError) as error:  # how the API's builders refuse
+    except (ValueError, TypeError, KeyError, IndexError, AssertionError) as error:  # how the API's builders refuse
         lines = [line.strip() for line in str(error).partition("Call arguments received")[0].splitlines()]
         reason = next((line for line in reversed(lines) if line), type(error).__name__)
         fix = "Use the config that the model was trained with."

@@ -1,0 +1,37 @@
+import json
+
+import numpy as np
+import pytest
+
+from od_edgetpu.commands.dispatch import dispatch
+from od_edgetpu.demo.shapes import LABELS, SIDE, draw_pictures
+
+
+def test_each_box_fits_its_shape():
+    shares = {"circle": np.pi / 4, "square": 1, "triangle": 0.5}
+    for picture in draw_pictures(20, seed=0):
+        is_bright = np.asarray(picture.image).max(axis=2) == 255
+        assert picture.boxes
+        for box, index in zip(picture.boxes, picture.classes):
+            top, left, bottom, right = (round(edge * SIDE) for edge in box)
+            assert is_bright[top:bottom, left:right].mean() == pytest.approx(shares[LABELS[index]], abs=0.03)
+            is_bright[top:bottom, left:right] = False
+        assert not is_bright.any()
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_training(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert dispatch(["demo", f"--output_dir={tmp_path / 'file'}"]) == 2
+    assert "cannot write the output folder" in capsys.readouterr().err
+
+
+@pytest.mark.real
+def test_the_demo_learns_the_shapes(tmp_path, capsys):
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace" / "notes.txt").write_text("mine")
+    assert dispatch(["demo", f"--output_dir={tmp_path}"]) == 0
+    assert (tmp_path / "workspace" / "notes.txt").read_text() == "mine"
+    assert (tmp_path / "labels.txt").read_text().split() == list(LABELS)
+    capsys.readouterr()
+    assert dispatch(["evaluate", str(tmp_path), f"--eval={tmp_path / 'workspace1' / 'val.record'}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["map50"] > 90

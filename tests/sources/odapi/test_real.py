@@ -1,0 +1,72 @@
+import json
+import re
+
+import pytest
+
+from od_edgetpu.errors import InputError
+from od_edgetpu.rewrites.pipeline import rewrite
+from od_edgetpu.shipped import CONFIGS
+from od_edgetpu.sources import odapi
+from od_edgetpu.sources.tensorflow_process import call_in_tensorflow_process
+from tests.sources.odapi.reference import assert_matches, initialise, load, options_for
+
+pytestmark = pytest.mark.real
+SIDE = 128
+ZOO = [
+    "ssd_efficientdet_d0_512x512",
+    "ssd_mobilenet_v1_fpn_640x640",
+    "ssd_mobilenet_v2_320x320",
+    "ssd_mobilenet_v2_fpnlite_320x320",
+    "ssd_mobilenet_v2_fpnlite_640x640",
+    "ssd_resnet50_v1_fpn_640x640",
+]
+
+
+def test_published_configs_are_read_as_a_person_reads_them(shared):
+    answers = json.loads((shared / "wild" / "expected.json").read_text())["configs"]
+    assert len(answers) >= 26
+    for name, answer in answers.items():
+        options = options_for(shared / "wild" / name, checkpoint=shared / "models" / "ssd_fpnlite_320")
+        if answer["parse"] == "malformed":
+            with pytest.raises(InputError, match=f"line {answer['error_line']}: "):
+                odapi.describe(options)
+            continue
+        found = odapi.describe(options)
+        assert (found.architecture, found.num_classes) == (answer["feature_extractor"], answer["num_classes"]), name
+        assert (found.size or (None, None)) == (answer["width"], answer["height"]), name
+        assert len(found.problems) == (answer["tf1"] or answer["model_type"] != "ssd"), name
+        if answer["parse"] == "unknown_field":
+            assert f"line {answer['error_line']}: " in found.warnings[0]
+
+
+@pytest.fixture(scope="module")
+def references(shared, tmp_path_factory):
+    sizes = {}
+    for name in ZOO:
+        text = (shared / "wild" / "zoo" / f"{name}_coco17_tpu-8.config").read_text()
+        config = tmp_path_factory.mktemp(name) / "pipeline.config"
+        config.write_text(re.sub(r"\b(height|width|min_dimension|max_dimension): \d+", rf"\1: {SIDE}", text))
+        sizes[config] = (SIDE, SIDE)
+    return dict(zip(ZOO, call_in_tensorflow_process(initialise, sizes)))
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_the_rewritten_graph_of_a_zoo_model_matches_the_api(references, name):
+    detector = load(references[name].config)
+    graph, _ = rewrite(detector.graph)
+    assert max(len(tensor.shape) for tensor in graph.tensors()) == 4
+    assert_matches(detector, graph, references[name])
+
+
+@pytest.mark.parametrize(
+    "starter, name",
+    [("ssd_mobilenet_v2_300", ZOO[2]), ("ssd_mobilenet_v2_fpnlite_320", ZOO[3])],
+)
+def test_a_starter_config_is_the_zoo_model_that_it_names(references, starter, name):
+    detector = load(
+        CONFIGS / f"{starter}.config",
+        checkpoint=references[name].config.parent,
+        image_size=SIDE,
+        config_override="model { ssd { num_classes: 90 } }",
+    )
+    assert_matches(detector, detector.graph, references[name])
