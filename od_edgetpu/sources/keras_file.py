@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.metadata
 import json
 import re
 import shutil
@@ -23,7 +25,10 @@ from od_edgetpu.sources.whole_model import require_one_input, static_shape
 
 MAX_CONFIG_BYTES = 64 << 20
 _CODE_CLASSES = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
-_KERAS_MODULE = re.compile(r"(tf_)?keras(\.(src|layers|activations|initializers|regularizers|constraints|ops)\b.*)?")
+_KERAS_MODULE = re.compile(
+    r"(tf_)?keras(\.(src|layers|models|ops|activations|initializers|regularizers|constraints|mixed_precision|"
+    r"dtype_policies|random|legacy)\b.*)?"
+)
 # A TFOpLambda names any TensorFlow function, also one that writes files or loads a library. These only compute.
 _PURE_FUNCTION = re.compile(
     r"(compat\.v[12]\.)?((math|nn|image|linalg|dtypes|__operators__)\.\w+|broadcast_to|cast|clip_by_value|concat|"
@@ -140,28 +145,25 @@ def _trace_file(path: Path, suffix: str, is_keras_2: bool, options: ConvertOptio
 
 
 def _load(path: Path, suffix: str, is_keras_2: bool, allow_code: bool) -> Any:
-    if is_keras_2:
-        import tf_keras as keras
-    else:
-        import keras
-
-        if not keras.__version__.startswith("3"):
-            raise InputError(
-                f"{path}: Keras 3 saved this model, and Keras {keras.__version__} is installed. Use TensorFlow 2.16 or "
-                "later, or write a SavedModel with model.export() where it was trained and give that folder."
-            )
+    installed = importlib.metadata.version("keras")
+    has_keras_2 = installed.startswith("2.")
+    if has_keras_2 and not is_keras_2:
+        raise InputError(
+            f"{path}: Keras 3 saved this model, and Keras {installed} is installed. Use TensorFlow 2.16 or "
+            "later, or write a SavedModel with model.export() where it was trained and give that folder."
+        )
+    library = importlib.import_module("tf_keras" if is_keras_2 and not has_keras_2 else "keras")
     with tempfile.TemporaryDirectory() as folder:
-        if path.suffix != suffix:  # Keras goes by the name
-            path, original = Path(folder, f"model{suffix}"), path
-            shutil.copyfile(original, path)
-        else:
-            original = path
+        # Keras takes the format from the name.
+        named = path if path.suffix == suffix else shutil.copyfile(path, Path(folder, f"model{suffix}"))
         try:
-            return keras.models.load_model(str(path), compile=False, safe_mode=not allow_code)
+            return library.models.load_model(str(named), compile=False, safe_mode=not allow_code)
         except Exception as error:  # layers raise whatever they like
-            unknown = re.findall(r"(?:Unknown [\w ]+:|Could not locate \w+) '?([\w.>]*\w)", str(error))
+            unknown = re.findall(
+                r"(?:Unknown [\w ]+:|Could not locate \w+|object of type) ['`]?([\w.>]*\w)", str(error)
+            )
             cause = f"it needs {unknown[-1]}, which is no part of Keras" if unknown else reason(error)
             raise InputError(
-                f"{original}: Keras cannot open the model: {cause}. Where it was trained, write it with "
+                f"{path}: Keras cannot open the model: {cause}. Where it was trained, write it with "
                 "tf.saved_model.save() or model.export(), and give that folder as --model."
             ) from None

@@ -18,13 +18,16 @@ from typing import Any, Callable
 import numpy as np
 from PIL import Image
 
+from od_edgetpu.data.example import fit_image
 from od_edgetpu.errors import InputError
 from od_edgetpu.graph import flatbuffer
+from od_edgetpu.graph.model import Shape
 from od_edgetpu.graph.runner import Runner
 from od_edgetpu.heads.ssd import SsdHead
 from od_edgetpu.options import Size
 from od_edgetpu.preprocessing import Preprocessing
 from od_edgetpu.sources.detector import Description, Detector, Probes
+from od_edgetpu.sources.odapi.measure import measure_preprocessing
 from od_edgetpu.sources.tensorflow_convert import to_flatbuffer
 from od_edgetpu.sources.traced_model import freeze
 from od_edgetpu.sources.whole_model import as_network
@@ -92,20 +95,20 @@ def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> Cu
     if encodings.outputs[0].shape[-1] != 4:
         raise _not_understood(folder, "it predicts keypoints too")
     image, raw = _network_input(folder, encodings), [encodings.outputs[0], conversion.inputs[0]]
-    as_input = _input_maker(served.dtype, nodes)
+    as_input = _feeder(served, nodes)
 
-    preprocess = frozen.prune(served, image)
-    preprocessing, shape, filled = _measure_preprocessing(lambda pixels: preprocess(as_input(pixels)).numpy())
-    network = frozen.prune(image, raw)
-    blank = tf.zeros(shape)
-    blank_encodings, blank_logits = network(blank)
-    decode = frozen.prune([image, raw[0]], outputs["raw_detection_boxes"])
-    anchors, scales = _measure_coder(lambda code: decode(blank, tf.fill(blank_encodings.shape, code)).numpy()[0])
+    with tf.compat.v1.Session(graph=frozen.graph) as session:
+        preprocessing, shape, filled = _measure_input(folder, lambda pixels: session.run(image, as_input(pixels)))
+        blank = {image.name: np.zeros(shape, np.float32)}
+        blank_encodings, blank_logits = session.run(raw, blank)
+        anchors, scales = _measure_coder(
+            lambda code: session.run(
+                outputs["raw_detection_boxes"], {**blank, raw[0].name: blank_encodings * 0 + code}
+            )[0]
+        )
+        images = [fit_image(probe, filled) for probe in probes]
+        trials = [(pixels, session.run(outputs, as_input(pixels))) for pixels in images]
     num_classes = blank_logits.shape[-1] - (_named(frozen, "Postprocessor/Slice") is not None)  # drops the background
-
-    serve = frozen.prune(served, outputs)
-    images = [np.asarray(Image.fromarray(probe).resize(filled, Image.Resampling.BILINEAR)) for probe in probes]
-    trials = [(pixels, {name: v.numpy() for name, v in serve(as_input(pixels)).items()}) for pixels in images]
     description = Description(
         architecture="SSD",
         size=Size(shape[2], shape[1]),
@@ -115,13 +118,14 @@ def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> Cu
         max_detections=trials[0][1]["detection_scores"].shape[1],
         detections_per_class=_nms_constant(nodes, "Minimum/x|max_output_size_per_class"),
     )
+    network = frozen.prune(image, raw)
     content = to_flatbuffer(tf.function(lambda x: network(x)).get_concrete_function(tf.TensorSpec(shape)))
     head = SsdHead(anchors, scales, num_classes, _ACTIVATIONS[conversion.type])
     return CutSsd(content, preprocessing, head, description, trials)
 
 
 def _without_ordering(function: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """The frozen function, its input and its outputs. Control edges are dropped, as they tie every part to the input."""
+    """The frozen function, its input and its outputs. Control edges go, as they tie every part to the input."""
     import tensorflow as tf
 
     frozen = freeze(function)
@@ -153,38 +157,32 @@ def _network_input(folder: Path, encodings: Any) -> Any:
     return found.popitem()[1]
 
 
-def _input_maker(dtype: Any, nodes: Sequence[Any]) -> Callable[[np.ndarray], Any]:
-    """Turns RGB bytes into what the exporter's --input_type asks for."""
+def _feeder(served: Any, nodes: Sequence[Any]) -> Callable[[np.ndarray], dict[str, Any]]:
+    """Turns RGB bytes into a feed of the kind that the exporter's --input_type asks for."""
     import tensorflow as tf
 
-    if dtype != tf.string:
-        return lambda pixels: tf.cast(pixels[None], dtype)
+    if served.dtype != tf.string:
+        return lambda pixels: {served.name: pixels[None]}
     takes_examples = any(node.op.startswith("Parse") for node in nodes)
 
-    def encode(pixels: np.ndarray) -> Any:
+    def encode(pixels: np.ndarray) -> dict[str, Any]:
         png = io.BytesIO()
         Image.fromarray(pixels).save(png, "PNG")
         example = tf.train.Example()
         example.features.feature["image/encoded"].bytes_list.value.append(png.getvalue())
-        return tf.constant([example.SerializeToString() if takes_examples else png.getvalue()])
+        return {served.name: [example.SerializeToString() if takes_examples else png.getvalue()]}
 
     return encode
 
 
-def _measure_preprocessing(preprocess: Callable[[np.ndarray], np.ndarray]) -> tuple[Preprocessing, tuple, Size]:
-    """Also gives the network's input shape, and the part of it that a square image fills."""
-
-    def of_flat_image(level: int, height: int = 64) -> np.ndarray:
-        return preprocess(np.full((height, 64, 3), level, np.uint8)).astype(np.float64)
-
-    black, white, wide = of_flat_image(0), of_flat_image(255), of_flat_image(255, height=16)
-    std = 255 / (white[0, 0, 0] - black[0, 0, 0])
-    mean = -black[0, 0, 0] * std
-    preprocessing = Preprocessing(
-        *(tuple(np.resize(values, 3).round(3).tolist()) for values in (mean + 0.0, std)),
-        channel_order="gray" if len(std) == 1 else "rgb",
-        resize="stretch" if np.allclose(wide[0, -1, 0], wide[0, 0, 0]) else "pad",
+def _measure_input(folder: Path, preprocess: Callable[[np.ndarray], np.ndarray]) -> tuple[Preprocessing, Shape, Size]:
+    """The preprocessing, the network's input shape, and the part of that which a square image fills."""
+    preprocessing = measure_preprocessing(lambda image: preprocess(image.astype(np.uint8))[0], folder)
+    black, white, wide = (
+        preprocess(np.full((height, 64, 3), level, np.uint8)) for level, height in ((0, 64), (255, 64), (255, 16))
     )
+    if not np.allclose(wide[0, -1, 0], wide[0, 0, 0]):
+        preprocessing = dataclasses.replace(preprocessing, resize="pad")
     is_image = (white != black).any(axis=(0, 3))
     return preprocessing, white.shape, Size(int(is_image[0].sum()), int(is_image[:, 0].sum()))
 
@@ -205,5 +203,6 @@ def _nms_constant(nodes: Sequence[Any], name: str) -> Any:
     pattern = re.compile(rf"Postprocessor/.*(NonMaxSuppression|non_max_suppression).*/({name})")
     for node in nodes:
         if node.op == "Const" and pattern.fullmatch(node.name):
-            return round(tf.make_ndarray(node.attr["value"].tensor).item(), 7)
+            value = tf.make_ndarray(node.attr["value"].tensor).item()
+            return type(value)(f"{value:.6g}")  # from float32 back to the figure as it was typed
     return None

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from od_edgetpu.errors import InputError
+from od_edgetpu.graph import flatbuffer
+from od_edgetpu.graph.builder import Builder
+from od_edgetpu.graph.model import Graph, Tensor
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.heads.postprocess import Nms
+from od_edgetpu.heads.ssd import SsdHead
+from od_edgetpu.options import ExportOptions, Size
+from od_edgetpu.sources.tflite_file import read_detector, read_network
+from tests.sources.whole_models.samples import assert_computes, two_headed
+
+
+@pytest.fixture
+def converted(tf, tmp_path):
+    def converted(model, **settings):
+        function = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+        vars(converter).update(settings)
+        (tmp_path / "m.tflite").write_bytes(converter.convert())
+        return tmp_path / "m.tflite"
+
+    return converted
+
+
+def test_open_axes_and_float16_weights_become_constants(tf, keras2, converted):
+    model = two_headed(keras2, (None, None, 3), [keras2.layers.Rescaling(1 / 127.5, -1)])
+    path = converted(
+        model, optimizations=[tf.lite.Optimize.DEFAULT], target_spec=tf.lite.TargetSpec(supported_types=[tf.float16])
+    )
+    assert {"SHAPE", "DEQUANTIZE"} <= set(flatbuffer.read_file(path).kinds())
+    with pytest.raises(InputError, match="--image_size"):
+        read_network(ExportOptions(model=path))
+    network = read_detector(ExportOptions(model=path, image_size=Size(10, 6)), [])
+    assert {"SHAPE", "DEQUANTIZE", "PACK"}.isdisjoint(network.graph.kinds())
+    assert (network.size, network.preprocessing.std) == (Size(10, 6), (1, 1, 1))
+    assert_computes(network, model, atol=5e-3)
+
+
+def test_quantized_weights_are_refused(tf, keras2, converted):
+    model = keras2.Sequential([keras2.Input((8, 8, 3)), keras2.layers.Conv2D(64, 3)])
+    with pytest.raises(InputError, match="already quantized"):
+        read_network(ExportOptions(model=converted(model, optimizations=[tf.lite.Optimize.DEFAULT])))
+
+
+def write_ssd(path, activation, scope):
+    random = np.random.default_rng(0)
+    graph = Graph([Tensor("input", (1, 4, 6, 3))])
+    build = Builder(graph, scope)
+    for columns in (4, 3):
+        head = build.conv(graph.inputs[0], random.normal(size=(columns, 1, 1, 3)))
+        graph.outputs.append(build.reshape(head, [1, 24, columns]))
+    head = SsdHead(random.uniform(0.2, 0.8, (24, 4)).astype(np.float32), (10.0, 9.0, 5.0, 4.0), 2, activation)
+    head.append_scoring(graph)
+    head.append_postprocess(graph, Nms(0.1, 0.6, 7, 5, regular=True))
+    path.write_bytes(flatbuffer.write(graph))
+    return graph
+
+
+@pytest.mark.parametrize("activation", ["LOGISTIC", "SOFTMAX", None])
+def test_an_ssd_is_cut_at_its_logits(activation, tmp_path):
+    original = write_ssd(tmp_path / "m.tflite", activation, "net")
+    detector, found = read_detector(ExportOptions(model=tmp_path / "m.tflite"), [])
+    assert (found.score_threshold, found.iou_threshold, found.max_detections) == (0.1, 0.6, 7)
+    assert (found.size, found.num_classes, detector.head.activation) == (Size(6, 4), 2, activation)
+    assert set(detector.graph.kinds()) == {"CONV_2D", "RESHAPE"}
+    assert (detector.preprocessing.mean[0], detector.preprocessing.assumed) == (127.5, True)
+    image = np.random.default_rng(1).normal(size=(1, 4, 6, 3)).astype(np.float32)
+    boxes, scores = detector.head.decode(Runner(detector.graph)(image))
+    their_boxes, their_classes, their_scores, _ = (output[0] for output in Runner(original)(image))
+    anchor, label = np.unravel_index(scores.argmax(), scores.shape)
+    assert label == their_classes[0]
+    np.testing.assert_allclose([*boxes[anchor], scores.max()], [*their_boxes[0], their_scores[0]], atol=1e-5)
+
+
+def test_names_reveal_the_normalisation(tmp_path):
+    write_ssd(tmp_path / "m.tflite", "LOGISTIC", "ResNet50V1_FPN")
+    preprocessing = read_detector(ExportOptions(model=tmp_path / "m.tflite"), [])[0].preprocessing
+    assert (preprocessing.mean[0], preprocessing.std[0], preprocessing.assumed) == (123.68, 1, False)
+    with pytest.raises(InputError, match="od-edgetpu export"):
+        read_network(ExportOptions(model=tmp_path / "m.tflite"))
