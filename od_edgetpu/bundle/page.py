@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from od_edgetpu.bundle.snippets import snippets
 from od_edgetpu.device.detections import class_name
-from od_edgetpu.edgetpu.predict import list_kinds
+from od_edgetpu.edgetpu.predict import list_kinds, percent
 
 if TYPE_CHECKING:
     import numpy as np
@@ -47,7 +47,7 @@ def _template(name: str) -> Any:
 
     loader = jinja2.PackageLoader(__package__, "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(jpeg_url=_jpeg_url, kinds=list_kinds, number=_number)
+    environment.filters.update(jpeg_url=_jpeg_url, kinds=list_kinds, number=_number, percent=percent)
     return environment.get_template(name)
 
 

@@ -62,7 +62,7 @@ class Prediction:
         total = len(self.placements)
         line = f"{total - len(self.on_cpu)} of {total} ops"
         if self.mapped_share is not None:
-            line += f" and {_percent(self.mapped_share)} of the multiply-adds"
+            line += f" and {percent(self.mapped_share)} of the multiply-adds"
         line += " predicted on the Edge TPU"
         if self.blockers:
             return f"The compiler is predicted to fail; once it runs, {line}"
@@ -77,7 +77,7 @@ class Prediction:
             cause = heaviest if heaviest.cut_at is None else self.placements[heaviest.cut_at]
             assert cause.finding is not None
             warnings.append(
-                f"{_percent(left)} of the multiply-adds are predicted to stay on the CPU, because of {cause.op.kind} "
+                f"{percent(left)} of the multiply-adds are predicted to stay on the CPU, because of {cause.op.kind} "
                 f"(op {cause.index}). {cause.finding.rule.reason} {cause.finding.rule.fix}"
             )
         is_decode_tail = self._output_order is not None and left <= _NEGLIGIBLE_WORK
@@ -216,7 +216,7 @@ def list_kinds(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.items())
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Never rounded to all or nothing."""
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
 

@@ -27,7 +27,7 @@ _SUPPORTED = frozenset(
 )
 # Ops whose inputs after the first are weights, axes or sizes.
 _PARAMETERIZED = (*CONVOLUTIONS, *REDUCTIONS, *RESIZES, "PAD", "PRELU", "SLICE", "STRIDED_SLICE", "TILE", "TRANSPOSE")
-_REWRITTEN = "Export the float model with od-edgetpu, which writes it in ops that map."
+_REWRITTEN = "An export by od-edgetpu does this where it can."
 _TABLE = "Coral's table of supported ops"
 
 
