@@ -11,7 +11,7 @@ from od_edgetpu.sources.tensorflow_process import call_in_tensorflow_process
 from tests.sources.odapi.reference import assert_matches, initialise, load, options_for
 
 pytestmark = pytest.mark.real
-SIDE = 128
+SIDE = 256
 ZOO = [
     "ssd_efficientdet_d0_512x512",
     "ssd_mobilenet_v1_fpn_640x640",
