@@ -52,6 +52,9 @@ def _input_findings(pair: ModelPair) -> list[str]:
 
 
 def _range_misfits(error: TensorError) -> bool:
+    """A range that was narrowed on purpose leaves the tensor accurate, and so does not count."""
+    if error.accumulated_sqnr_db >= _POOR_DB:
+        return False
     (low, high), (seen_low, seen_high) = error.int8_range, error.float_range
     needed = max(seen_high, 0) - min(seen_low, 0)
     return error.cause in ("clipping", "wide_range") or not 1 / 3 < needed / (high - low) < 1.5
