@@ -63,7 +63,7 @@ def _trace_detector(folder: Path, options: ExportOptions, probes: Probes) -> Tra
     meta_graph, nodes = _parse(folder, options)
     if serving_ssd.is_serving_ssd(nodes):
         _model, function = _load(folder, meta_graph)
-        return serving_ssd.cut(folder, function, nodes, probes)
+        return serving_ssd.cut(folder, function, nodes, options.image_size, probes)
     if not _is_made_for_tflite(meta_graph):
         return _trace_whole(folder, meta_graph, options)
     try:  # only this route turns the stand-in for the post-process op into that op

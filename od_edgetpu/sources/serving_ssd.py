@@ -62,10 +62,11 @@ class CutSsd:
 def _agree(boxes: np.ndarray, scores: np.ndarray, theirs: dict[str, np.ndarray]) -> bool:
     """On every anchor, and on which column is which class: NMS leaves the best detection's score as it is."""
     best_class, best_score = int(theirs["detection_classes"][0, 0]) - 1, theirs["detection_scores"][0, 0]
+    their_scores = theirs["raw_detection_scores"][0, :, -scores.shape[1] :]
     return (
         np.allclose(boxes, theirs["raw_detection_boxes"][0], _TOLERANCE, _TOLERANCE)
-        and np.allclose(scores, theirs["raw_detection_scores"][0, :, -scores.shape[1] :], _TOLERANCE, _TOLERANCE)
-        and (not theirs["num_detections"][0] or np.abs(scores[:, best_class] - best_score).min() < _TOLERANCE)
+        and np.allclose(scores, their_scores, _TOLERANCE, _TOLERANCE)
+        and (not theirs["num_detections"][0] or best_score in their_scores[:, best_class])
     )
 
 
@@ -80,8 +81,8 @@ def is_serving_ssd(nodes: Sequence[Any]) -> bool:
     return any(node.name == _ENCODINGS for node in nodes)
 
 
-def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> CutSsd:
-    """Runs in the TensorFlow process. `nodes` are all those of the SavedModel."""
+def cut(folder: Path, function: Any, nodes: Sequence[Any], size: Size | None, probes: Probes) -> CutSsd:
+    """Runs in the TensorFlow process. `nodes` are all the SavedModel's, and `size` is for a resizer that has none."""
     import tensorflow as tf
 
     if any(node.op == "Enter" for node in nodes):
@@ -99,6 +100,9 @@ def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> Cu
 
     with tf.compat.v1.Session(graph=frozen.graph) as session:
         preprocessing, shape, filled = _measure_input(folder, lambda pixels: session.run(image, as_input(pixels)))
+        is_resized = size is not None and not image.shape[1:].is_fully_defined()
+        if size and is_resized:
+            shape, filled = (1, size.height, size.width, shape[3]), size
         blank = {image.name: np.zeros(shape, np.float32)}
         blank_encodings, blank_logits = session.run(raw, blank)
         anchors, scales = _measure_coder(
@@ -106,8 +110,10 @@ def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> Cu
                 outputs["raw_detection_boxes"], {**blank, raw[0].name: blank_encodings * 0 + code}
             )[0]
         )
-        images = [fit_image(probe, filled) for probe in probes]
-        trials = [(pixels, session.run(outputs, as_input(pixels))) for pixels in images]
+        trials = []
+        for pixels in (fit_image(probe, filled) for probe in probes):
+            past_the_resizer = {image.name: preprocessing.apply(pixels)} if is_resized else {}
+            trials.append((pixels, session.run(outputs, {**as_input(pixels), **past_the_resizer})))
     num_classes = blank_logits.shape[-1] - (_named(frozen, "Postprocessor/Slice") is not None)  # drops the background
     description = Description(
         architecture="SSD",
@@ -118,6 +124,8 @@ def cut(folder: Path, function: Any, nodes: Sequence[Any], probes: Probes) -> Cu
         max_detections=trials[0][1]["detection_scores"].shape[1],
         detections_per_class=_nms_constant(nodes, "Minimum/x|max_output_size_per_class"),
     )
+    if description.iou_threshold is None:  # NMS with static shapes, whose first Minimum is another limit
+        description.detections_per_class = None
     network = frozen.prune(image, raw)
     content = to_flatbuffer(tf.function(lambda x: network(x)).get_concrete_function(tf.TensorSpec(shape)))
     head = SsdHead(anchors, scales, num_classes, _ACTIVATIONS[conversion.type])
@@ -181,7 +189,7 @@ def _measure_input(folder: Path, preprocess: Callable[[np.ndarray], np.ndarray])
     black, white, wide = (
         preprocess(np.full((height, 64, 3), level, np.uint8)) for level, height in ((0, 64), (255, 64), (255, 16))
     )
-    if not np.allclose(wide[0, -1, 0], wide[0, 0, 0]):
+    if wide.shape != white.shape or not np.allclose(wide[0, -1, 0], wide[0, 0, 0]):
         preprocessing = dataclasses.replace(preprocessing, resize="pad")
     is_image = (white != black).any(axis=(0, 3))
     return preprocessing, white.shape, Size(int(is_image[0].sum()), int(is_image[:, 0].sum()))
