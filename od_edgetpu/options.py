@@ -158,6 +158,9 @@ class ExportOptions(ConvertOptions):
     box_formula: str | None = _option(
         _one_of("darknet", "yolov5"), "For a YOLO with raw heads and --anchors: darknet (v3, v4) or yolov5 (v5, v7)."
     )
+    scale_xy: tuple[float, ...] | None = _option(
+        _numbers, "For a YOLO with raw heads: Darknet's scale_x_y, one value or one for each level, finest first."
+    )
     score_threshold: float | None = _option(number_in(float, 0, 1), "Lowest score kept. Default: the config's.")
     iou_threshold: float | None = _option(number_in(float, 0.001, 1), "Overlap that suppresses. Default: the config's.")
     max_detections: int | None = _option(number_in(int, 1, 10_000), "Rows in the output. Default: the config's.")
@@ -169,20 +172,20 @@ def build_options(kind: type[Options], values: dict[str, Any]) -> Options:
     """Checks flags or keywords, under their own names or upstream's. None and "" stand for the default."""
     given = {name: value for name, value in values.items() if not (value is None or str(value) == "")}
     if "ssd_use_regular_nms" in given:
-        regular = _parsed("ssd_use_regular_nms", parse_bool, given.pop("ssd_use_regular_nms"))
+        regular = parse_flag("ssd_use_regular_nms", parse_bool, given.pop("ssd_use_regular_nms"))
         given.setdefault("nms", "regular" if regular else "fast")
     settings = {}
     for field in dataclasses.fields(kind):
         for name in (field.metadata["alias"], field.name):
             if name in given:
-                settings[field.name] = _parsed(name, field.metadata["parse"], given.pop(name))
+                settings[field.name] = parse_flag(name, field.metadata["parse"], given.pop(name))
     if given:
         known = ", ".join(field.name for field in dataclasses.fields(kind))
         raise InputError(f"Unknown option {', '.join(given)}. The options are: {known}.")
     return kind(**settings)
 
 
-def _parsed(name: str, parse: Callable[[Any], Any], value: Any) -> Any:
+def parse_flag(name: str, parse: Callable[[Any], Any], value: Any) -> Any:
     try:
         return parse(value)
     except (TypeError, ValueError) as error:

@@ -19,7 +19,11 @@ def add_option_flags(
         names = [f"--{name}" for name in (field.name, field.metadata["alias"]) if name]
         about = field.metadata["help"] + ("" if field.default is None else f" Default: {str(field.default).lower()}.")
         if isinstance(field.default, bool):
-            parser.add_argument(*names, nargs="?", const="true", metavar="BOOL", help=about)
-            parser.add_argument(f"--no{field.name}", dest=field.name, action="store_const", const="false")
+            add_bool_flag(parser, field.name, about)
         else:
             parser.add_argument(*names, metavar="X", help=about)
+
+
+def add_bool_flag(parser: argparse.ArgumentParser, name: str, about: str) -> None:
+    parser.add_argument(f"--{name}", nargs="?", const="true", metavar="BOOL", help=f"{about} --no{name} turns it off.")
+    parser.add_argument(f"--no{name}", dest=name, action="store_const", const="false", help=argparse.SUPPRESS)

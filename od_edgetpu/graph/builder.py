@@ -125,7 +125,10 @@ class Builder:
 
     def _window(self, x: Tensor, extent: Pair, stride: Pair, padding: Padding, fill: float) -> tuple[Tensor, dict]:
         options = {"strideH": stride[0], "strideW": stride[1], "padding": SAME}
-        if padding is None or np.array_equal(padding, shapes.same_padding(x.shape[1:3], extent, stride)):
+        # At other strides SAME depends on the input's size, which may yet change.
+        if padding is None or (
+            stride == (1, 1) and np.array_equal(padding, shapes.same_padding((1, 1), extent, stride))
+        ):
             return x, options
         return self.pad(x, [[0, 0], *padding, [0, 0]], fill), {**options, "padding": VALID}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -16,3 +18,10 @@ def softmax(x: np.ndarray) -> np.ndarray:
 
 def corners(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+def decode_boxes(encodings: np.ndarray, anchors: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+    """The post-process op's decode of [N, 4] encodings and centre-size anchors."""
+    encodings = encodings[:, :4] / np.array(scales, np.float32)
+    with np.errstate(over="ignore"):
+        return corners(encodings[:, :2] * anchors[:, 2:] + anchors[:, :2], np.exp(encodings[:, 2:]) * anchors[:, 2:])

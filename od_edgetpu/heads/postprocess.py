@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
+import numpy as np
 from flatbuffers import flexbuffers
 
 from od_edgetpu.graph.model import Graph, Op, Tensor
+from od_edgetpu.heads.boxes import decode_boxes
 
 KIND = "TFLite_Detection_PostProcess"
 SCALE_KEYS = ("y_scale", "x_scale", "h_scale", "w_scale")
@@ -46,3 +49,11 @@ def append_postprocess_op(
     shapes = {"": (1, rows, 4), ":1": (1, rows), ":2": (1, rows), ":3": (1,)}
     graph.outputs = [Tensor(KIND + suffix, shape) for suffix, shape in shapes.items()]
     graph.ops.append(Op(KIND, list(inputs), list(graph.outputs), custom_options=bytes(flexbuffers.Dumps(options))))
+
+
+def decode_inputs(op: Op, computed: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes and scores that the op takes into NMS, given the values of its inputs that are not constants."""
+    options, values = flexbuffers.Loads(op.custom_options), dict(zip(op.activations, computed))
+    encodings, scores, anchors = (tensor.value if tensor.is_constant else values[tensor] for tensor in op.inputs)
+    boxes = decode_boxes(encodings[0], anchors, [options[key] for key in SCALE_KEYS])
+    return boxes, scores[0, :, -options["num_classes"] :]

@@ -9,7 +9,7 @@ import numpy as np
 
 from od_edgetpu.graph.builder import Builder
 from od_edgetpu.graph.model import Graph
-from od_edgetpu.heads.boxes import corners, sigmoid, softmax
+from od_edgetpu.heads.boxes import decode_boxes, sigmoid, softmax
 from od_edgetpu.heads.postprocess import Nms, append_postprocess_op
 
 
@@ -26,11 +26,10 @@ class SsdHead:
     activation: str | None  # "LOGISTIC", "SOFTMAX", or None when the logits are the scores
 
     def decode(self, raw: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        encodings, scores = raw[0][0] / np.array(self.scales, np.float32), raw[1][0]
+        scores = raw[1][0]
         if self.activation:
             scores = sigmoid(scores) if self.activation == "LOGISTIC" else softmax(scores)
-        centres = encodings[:, :2] * self.anchors[:, 2:] + self.anchors[:, :2]
-        return corners(centres, np.exp(encodings[:, 2:]) * self.anchors[:, 2:]), scores[:, -self.num_classes :]
+        return decode_boxes(raw[0][0], self.anchors, self.scales), scores[:, -self.num_classes :]
 
     def append_scoring(self, graph: Graph) -> None:
         if self.activation:

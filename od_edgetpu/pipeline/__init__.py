@@ -1,0 +1,1 @@
+"""The way from a model file to an output folder."""

@@ -1,0 +1,71 @@
+"""What the quantizer should care about in a model's outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from od_edgetpu.graph.model import Graph
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.heads.head import Head
+from od_edgetpu.heads.postprocess import Nms, decode_inputs
+from od_edgetpu.quantize.observe import Arrays
+from od_edgetpu.rewrites.pipeline import relative_error
+
+_CANDIDATES = 100
+_MAP_SIDE = 80
+
+
+class AnyOutputs:
+    def attention(self, outputs: Arrays) -> None:
+        return None
+
+    def error(self, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
+        return relative_error(*([np.stack(output) for output in zip(*images)] for images in (actual, expected)))
+
+
+class Detection:
+    """Looks at the boxes with the highest float scores, before NMS. `graph` ends where `append_scoring` left it."""
+
+    def __init__(self, graph: Graph, head: Head) -> None:
+        inputs = [dataclasses.replace(tensor) for tensor in graph.outputs]
+        tail = Graph(inputs, list(inputs))
+        head.append_postprocess(tail, Nms(0.0, 1.0, 1, 1, regular=False))
+        self._op = tail.ops[-1]
+        self._run = Runner(tail, self._op.activations) if len(tail.ops) > 1 else None
+        self.best_score = 0.0  # in all that `attention` has seen
+
+    def _decode(self, outputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        return decode_inputs(self._op, self._run(*outputs) if self._run else outputs)
+
+    def attention(self, outputs: Arrays) -> np.ndarray:
+        boxes, scores = self._decode(outputs)
+        rows, classes = _highest(scores)
+        self.best_score = max(self.best_score, float(scores[rows, classes].max()))
+        boxes = np.nan_to_num(boxes[rows]).clip(0, 1)
+        centres, spreads = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 4 + 1 / _MAP_SIDE
+        places = (np.arange(_MAP_SIDE) + 0.5) / _MAP_SIDE
+        bells = np.exp(-0.5 * ((places - centres[..., None]) / spreads[..., None]) ** 2) / spreads[..., None]
+        return (bells[:, 0].T * scores[rows, classes].clip(0)) @ bells[:, 1]
+
+    def error(self, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
+        """The mean of 1 - IoU plus the change of score, weighted by the float score."""
+        total = weight = 0.0
+        for exact, rounded in zip(expected, actual):
+            (boxes, scores), (other_boxes, other_scores) = self._decode(exact), self._decode(rounded)
+            rows, classes = _highest(scores)
+            a, b, confidence = boxes[rows].clip(0, 1), other_boxes[rows].clip(0, 1), scores[rows, classes]
+            shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(0).prod(axis=1)
+            union = (a[:, 2:] - a[:, :2]).prod(axis=1) + (b[:, 2:] - b[:, :2]).prod(axis=1) - shared
+            errors = (union - shared) / (union + 1e-12) + np.abs(other_scores[rows, classes] - confidence)
+            total, weight = total + float(errors @ np.abs(confidence)), weight + float(np.abs(confidence).sum())
+        return total / (weight + 1e-12)
+
+
+def _highest(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows with the highest scores, and their best classes."""
+    classes = scores.argmax(axis=1)
+    rows = np.argsort(-scores[np.arange(len(scores)), classes], kind="stable")[:_CANDIDATES]
+    return rows, classes[rows]

@@ -1,0 +1,1 @@
+"""Post-training quantization to plain int8. `pipeline` holds the steps."""

@@ -1,0 +1,88 @@
+"""What the ops after a tensor make of its values, so that its range need not cover what they ignore."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import numpy as np
+
+from od_edgetpu.graph.builder import FUSED_ACTIVATIONS, fused_activation
+from od_edgetpu.graph.linear import LinearOp
+from od_edgetpu.graph.model import Graph, Op, Tensor
+
+_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    "LOGISTIC": lambda x: 0.5 + 0.5 * np.tanh(0.5 * x),
+    "TANH": np.tanh,
+    "RELU": lambda x: np.maximum(x, 0),
+    "RELU6": lambda x: np.clip(x, 0, 6),
+    "RELU_N1_TO_1": lambda x: np.clip(x, -1, 1),
+    "PRELU": lambda x, alpha: np.where(x < 0, x * alpha, x),
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DEPTHWISE_CONV_2D": lambda x, weights, bias: x * weights + bias,
+}
+_FUSED = {code: _FUNCTIONS[kind] for kind, code in FUSED_ACTIVATIONS.items()}
+
+
+class Effects:
+    def __init__(self, graph: Graph) -> None:
+        self._readers, self._outputs = graph.readers(), set(graph.outputs)
+        self._position = {op: position for position, op in enumerate(graph.ops)}
+
+    def activation_ops(self, x: Tensor) -> list[Op]:
+        """The elementwise ops that compute from x alone: a SiLU, a Mish, a sigmoid. In the order they run."""
+        inside, ops = {x}, []
+        pending = set(self._readers[x])
+        while pending:
+            op = min(pending, key=self._position.__getitem__)
+            pending.remove(op)
+            if _is_elementwise(op) and inside.issuperset(op.activations):
+                ops.append(op)
+                inside.add(op.output)
+                pending.update(self._readers[op.output])
+        return ops
+
+    def of(self, x: Tensor) -> Callable[..., np.ndarray] | None:
+        """The activation as a function of rows of x; None if something reads x as it is.
+
+        With `rounded=True` a sigmoid gives what its int8 kernel does, which is 0 below about -6.2.
+        """
+        ops = self.activation_ops(x)
+        exits = [
+            tensor
+            for tensor in (x, *(op.output for op in ops))
+            if tensor in self._outputs or any(reader not in ops for reader in self._readers[tensor])
+        ]
+        if len(exits) != 1 or exits[0] is x:
+            return None
+
+        def effect(rows: np.ndarray, rounded: bool = False) -> np.ndarray:
+            values = {x: rows}
+            for op in ops:
+                result = _FUNCTIONS[op.kind](*(t.value.reshape(-1) if t.is_constant else values[t] for t in op.inputs))
+                if rounded and op.kind == "LOGISTIC":
+                    result = np.minimum(np.round(result * 256), 255) / 256
+                values[op.output] = _FUSED[fused_activation(op)](result) if fused_activation(op) else result
+            return values[exits[0]]
+
+        return effect
+
+    def channel_weights(self, x: Tensor) -> np.ndarray:
+        """How much an error in each channel weighs with the convolutions that read it. The mean is 1."""
+        total = np.zeros(x.shape[-1:] or 1, np.float32)
+        for op in self._readers[x]:
+            linear = LinearOp.of(op)
+            if linear and op.kind != "DEPTHWISE_CONV_2D" and linear.weights.shape[-1] == total.size:
+                energy = np.square(linear.weights).reshape(-1, total.size).sum(axis=0)
+                total += energy / (energy.mean() + 1e-30)
+        return (total + 0.05) / (total + 0.05).mean()
+
+
+def _is_elementwise(op: Op) -> bool:
+    """With at most one constant for each channel."""
+    if op.kind not in _FUNCTIONS or op.activations[0].shape != op.output.shape:
+        return False
+    if op.kind == "DEPTHWISE_CONV_2D" and (len(op.inputs) < 3 or not op.inputs[2].size):
+        return False
+    return all(size == 1 for tensor in op.inputs if tensor.is_constant for size in tensor.shape[:-1])

@@ -1,0 +1,97 @@
+"""The int8 graph that a choice of ranges and weights stands for."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from od_edgetpu.graph.builder import Builder
+from od_edgetpu.graph.linear import LinearOp
+from od_edgetpu.graph.model import FLOAT, Graph, Op, Quantization, Tensor
+from od_edgetpu.quantize.kernels import SAME_SCALE, int8_ops
+from od_edgetpu.quantize.ranges import from_range
+from od_edgetpu.quantize.weights import Int8Weights, round_to_nearest
+
+INT8 = np.dtype(np.int8)
+
+
+def stored(values: np.ndarray, quantization: Quantization) -> np.ndarray:
+    return np.clip(np.round(values / quantization.scale) + quantization.zero_point, -128, 127).astype(INT8)
+
+
+class Lowered:
+    """`graph` takes uint8 and gives float32. Its tensors keep the float graph's names."""
+
+    def __init__(self, source: Graph, ranges: Mapping[Tensor, Quantization]) -> None:
+        self._name = Builder(source).unique_name
+        self.int8 = {
+            tensor: Tensor(
+                self._name(f"{tensor.name}/int8") if is_end else tensor.name, tensor.shape, INT8, None, given
+            )
+            for tensor, given in ranges.items()
+            for is_end in [tensor in source.inputs or tensor in source.outputs]
+        }
+        self.ops: dict[Op, Op] = {}  # for each float op that is quantized, its int8 op
+        self._floats: dict[Tensor, Tensor] = {}
+        (image,) = source.inputs
+        as_bytes = Quantization.per_tensor(ranges[image].scale, ranges[image].zero_point + 128)
+        self.graph = Graph([Tensor(image.name, image.shape, np.dtype(np.uint8), None, as_bytes)])
+        self.graph.ops.append(Op("QUANTIZE", list(self.graph.inputs), [self.int8[image]]))
+        quantized = set(int8_ops(source))
+        for op in source.ops:
+            if op in quantized:
+                self._add_int8(op)
+            else:
+                inputs = [self._float(tensor) for tensor in op.inputs]
+                self.graph.ops.append(dataclasses.replace(op, inputs=inputs, outputs=list(op.outputs)))
+        self.graph.outputs = [self._float(tensor) for tensor in source.outputs]
+
+    def set_weights(self, linear: LinearOp, weights: Int8Weights) -> None:
+        x, name = self.int8[linear.input], linear.op.name
+        assert x.quantization
+        scales = weights.scales[:1] if linear.op.kind == "FULLY_CONNECTED" else weights.scales
+        zeros, bias_scales = np.zeros(len(scales), np.int64), scales * np.float32(x.quantization.scale)
+        bias = np.round(weights.bias.astype(np.float64) / bias_scales).clip(-(2**31), 2**31 - 1).astype(np.int32)
+        self.ops[linear.op].inputs = linear.operands(
+            _constant(f"{name}/weights", weights.values, Quantization(scales, zeros, linear.filter_axis)),
+            _constant(f"{name}/bias", bias, Quantization(bias_scales, zeros)),
+            x,
+        )
+
+    def _add_int8(self, op: Op) -> None:
+        output, linear = self.int8[op.output], LinearOp.of(op)
+        self.ops[op] = dataclasses.replace(op, outputs=[output], version=None)
+        if linear:
+            quantization = self.int8[linear.input].quantization
+            assert quantization
+            self.set_weights(linear, round_to_nearest(linear, quantization.scale))
+        else:
+            shared = output.quantization if op.kind in SAME_SCALE else None
+            self.ops[op].inputs = [self._operand(tensor, shared) for tensor in op.inputs]
+        self.graph.ops.append(self.ops[op])
+
+    def _operand(self, tensor: Tensor, required: Quantization | None) -> Tensor:
+        if tensor.dtype != FLOAT:
+            return tensor
+        if tensor.is_constant:
+            quantization = required or from_range(float(tensor.value.min()), float(tensor.value.max()))
+            return _constant(self._name(tensor.name), stored(tensor.value, quantization), quantization)
+        if required is None or required is self.int8[tensor].quantization:
+            return self.int8[tensor]
+        requantized = Tensor(self._name(f"{tensor.name}/requantized"), tensor.shape, INT8, None, required)
+        self.graph.ops.append(Op("QUANTIZE", [self.int8[tensor]], [requantized]))
+        return requantized
+
+    def _float(self, tensor: Tensor) -> Tensor:
+        if tensor in self.int8 and tensor not in self._floats:
+            source = self.int8[tensor]
+            name = self._name(f"{tensor.name}/float") if source.name == tensor.name else tensor.name
+            self._floats[tensor] = Tensor(name, tensor.shape)
+            self.graph.ops.append(Op("DEQUANTIZE", [source], [self._floats[tensor]]))
+        return self._floats.get(tensor, tensor)
+
+
+def _constant(name: str, values: np.ndarray, quantization: Quantization) -> Tensor:
+    return Tensor(name, values.shape, values.dtype, values, quantization)

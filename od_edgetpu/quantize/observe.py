@@ -1,0 +1,127 @@
+"""One pass of the float model over the calibration images, kept as a summary of fixed size."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Callable, Protocol, TypeVar
+
+import numpy as np
+
+from od_edgetpu.console import progress
+from od_edgetpu.graph.model import Graph, Tensor
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.parallel import ordered_map
+
+Result = TypeVar("Result")
+Arrays = Sequence[np.ndarray]
+_SAMPLED_VALUES = 1 << 15  # for each tensor
+_EXTREMES = 32  # for each channel and side
+FOCUS = 0.7  # the share of sampled places that follow the attention map; the rest are spread evenly
+
+
+class Task(Protocol):
+    """What the graph's outputs are for."""
+
+    def attention(self, outputs: Arrays) -> np.ndarray | None:
+        """A map over the image of where the outputs matter, or None for everywhere alike."""
+
+    def error(self, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
+        """How far the outputs for some images are off, from 0 for not at all to about 1."""
+
+
+class Images(Protocol):
+    """Float inputs of the graph, in the same random order each time."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[np.ndarray]: ...
+
+    def first(self, count: int) -> Images: ...
+
+
+class Places:
+    """Draws the rows of one image's tensors [..., channels] to keep."""
+
+    def __init__(self, attention: np.ndarray | None, seed: int) -> None:
+        self._attention, self._random = attention, np.random.default_rng(seed)
+        self._orders: dict[tuple[int, ...], np.ndarray] = {}
+
+    def draw(self, shape: tuple[int, ...], count: int) -> np.ndarray:
+        grid = shape[:-1]
+        if grid not in self._orders:
+            # Sorting exponential draws over weights samples without replacement.
+            self._orders[grid] = self._random.standard_exponential(grid, np.float32).reshape(-1) / self._weights(grid)
+        keys = self._orders[grid]
+        return np.arange(keys.size) if count >= keys.size else np.argpartition(keys, count)[:count]
+
+    def _weights(self, grid: tuple[int, ...]) -> np.ndarray | float:
+        if self._attention is None or len(grid) != 3 or grid[0] != 1:
+            return 1.0
+        rows, columns = (((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(grid[1:], self._attention.shape))
+        weights = self._attention[np.ix_(rows, columns)].reshape(-1)
+        return FOCUS * weights / (weights.mean() + 1e-12) + (1 - FOCUS)
+
+
+def float_pass(
+    graph: Graph,
+    tensors: Sequence[Tensor],
+    images: Images,
+    task: Task,
+    summarise: Callable[[int, Arrays, Places], Result],
+    title: str,
+) -> Iterator[Result]:
+    """Calls `summarise(index, values of tensors, places)` for each image, on all cores."""
+    run, split = Runner(graph, [*tensors, *graph.outputs]), len(tensors)
+
+    def visit(numbered: tuple[int, np.ndarray]) -> Result:
+        index, image = numbered
+        values = run.views(image)
+        return summarise(index, values[:split], Places(task.attention(values[split:]), index))
+
+    yield from progress(ordered_map(visit, enumerate(images)), title, len(images))
+
+
+@dataclasses.dataclass
+class Observed:
+    """A tensor's values, as rows of channels."""
+
+    sample: np.ndarray
+    lows: np.ndarray  # each channel's lowest value in an image, for the images in which that is most extreme
+    highs: np.ndarray
+    weight: float  # how many rows each one of `sample` stands for
+
+    def divided_by(self, scales: np.ndarray) -> Observed:
+        return Observed(self.sample / scales, self.lows / scales, self.highs / scales, self.weight)
+
+
+def observe(graph: Graph, tensors: Sequence[Tensor], images: Images, task: Task) -> dict[Tensor, Observed]:
+    def summarise(index: int, values: Arrays, places: Places) -> list[tuple[np.ndarray, ...]]:
+        summaries = []
+        for value in map(np.atleast_2d, values):
+            channels = value.shape[-1]
+            budget = max(_SAMPLED_VALUES // channels, 1)
+            count = budget * (index + 1) // len(images) - budget * index // len(images) + (index == 0)
+            # Long rows first: NumPy reduces a short last axis slowly.
+            folded = value.reshape(value.shape[1] if value.ndim > 2 else 1, -1)
+            low, high = (pick(pick(folded, axis=0).reshape(-1, channels), axis=0) for pick in (np.min, np.max))
+            summaries.append((value.reshape(-1, channels)[places.draw(value.shape, count)], low[None], high[None]))
+        return summaries
+
+    samples, lows, highs = ([[] for _ in tensors] for _ in range(3))
+    for summaries in float_pass(graph, tensors, images, task, summarise, "Calibrating"):
+        for position, (rows, low, high) in enumerate(summaries):
+            samples[position] += [rows] if len(rows) else []
+            for kept, extreme in ((lows[position], -low), (highs[position], high)):
+                kept.append(extreme)
+                if len(kept) > _EXTREMES:
+                    kept[:] = [_largest(kept)]
+    observed = {}
+    for tensor, rows, low, high in zip(tensors, samples, lows, highs):
+        sample = np.concatenate(rows)
+        observed[tensor] = Observed(sample, -_largest(low), _largest(high), len(images) * tensor.size / sample.size)
+    return observed
+
+
+def _largest(parts: list[np.ndarray]) -> np.ndarray:
+    return np.sort(np.concatenate(parts), axis=0)[-_EXTREMES:]

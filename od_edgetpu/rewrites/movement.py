@@ -1,0 +1,103 @@
+"""Runs of ops that only move pixels about. They are recognised by what they do, however they are spelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from od_edgetpu.graph import shapes
+from od_edgetpu.graph.builder import fused_activation
+from od_edgetpu.graph.linear import LinearOp
+from od_edgetpu.graph.model import FLOAT, Graph, Op, Tensor
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.rewrites.engine import Editor, Outcome, constant_operand, rewrite_of
+
+_MOVES = ("RESHAPE", "PACK", "CONCATENATION", "TILE", "BROADCAST_TO", "TRANSPOSE", "STRIDED_SLICE", "SPACE_TO_DEPTH")
+_LONGEST_RUN = 40
+_EXACT_INTEGERS = 1 << 24  # in float32
+
+
+def _moves_only(op: Op) -> bool:
+    operands = constant_operand(op) if op.kind == "MUL" else None  # broadcasting, by a product with ones
+    return not fused_activation(op) and (op.kind in _MOVES or (operands is not None and bool(np.all(operands[1] == 1))))
+
+
+def _runs(edit: Editor, last: Op) -> Iterator[Graph]:
+    """Each run of moves from one image tensor to `last`, the longest first."""
+    if len(last.output.shape) != 4 or last.output.dtype != FLOAT or not _moves_only(last):
+        return
+    ops, frontier, runs = [last], set(last.activations), []
+    for op in reversed(edit.graph.ops):
+        if frontier.isdisjoint(op.outputs):
+            continue
+        runs.append((list(frontier), ops[::-1]))
+        if not _moves_only(op) or len(ops) > _LONGEST_RUN:
+            break
+        ops.append(op)
+        frontier = frontier.difference(op.outputs).union(op.activations)
+    else:
+        runs.append((list(frontier), ops[::-1]))
+    for inputs, run in reversed(runs):
+        if len(inputs) == 1 and len(inputs[0].shape) == 4 and inputs[0].size <= _EXACT_INTEGERS:
+            yield Graph(inputs, [last.output], run)
+
+
+def _numbered(x: Tensor) -> np.ndarray:
+    return np.arange(x.size, dtype=np.float32).reshape(x.shape)
+
+
+@rewrite_of("RESHAPE")
+def upsampling_to_resize(edit: Editor, op: Op) -> Outcome:
+    """The OD API's FPNs repeat pixels by stack and reshape, through tensors of rank 5, which stay on the CPU."""
+    for run in _runs(edit, op):
+        (x,), y = run.inputs, op.output
+        if x.shape[::3] != y.shape[::3] or y.size <= x.size or y.shape[1] % x.shape[1] or y.shape[2] % x.shape[2]:
+            continue
+        factor = (y.shape[1] // x.shape[1], y.shape[2] // x.shape[2])
+        if np.array_equal(Runner(run)(_numbered(x))[0], _numbered(x).repeat(factor[0], 1).repeat(factor[1], 2)):
+            return edit.upsample(x, factor)
+    return None
+
+
+def _is_refused(op: Op) -> bool:
+    strided = op.kind == "STRIDED_SLICE" and op.inputs[3].is_constant and bool(np.any(op.inputs[3].value != 1))
+    return strided or op.kind == "TRANSPOSE" or len(op.output.shape) > 4
+
+
+@rewrite_of("CONCATENATION", "RESHAPE", "TRANSPOSE")
+def gather_to_conv(edit: Editor, op: Op) -> Outcome:
+    """A Focus stem, a reorg layer or a channel shuffle picks each output channel from a block of pixels.
+
+    So does a convolution whose stride is the block and whose filters hold a single 1.
+    """
+    for run in _runs(edit, op):
+        (x,), y = run.inputs, op.output
+        block = x.shape[1] // y.shape[1]
+        if x.shape[:3] != (1, y.shape[1] * block, y.shape[2] * block) or not any(map(_is_refused, run.ops)):
+            continue
+        picked, numbered = Runner(run)(_numbered(x))[0], _numbered(x)
+        _, *place = np.unravel_index(picked[0, 0, 0].astype(int), x.shape)
+        if np.max(place[:2]) < block and np.array_equal(picked, picked[:, :1, :1] + numbered[:, ::block, ::block, :1]):
+            weights = np.zeros((y.shape[3], block, block, x.shape[3]), np.float32)
+            weights[(np.arange(y.shape[3]), *place)] = 1
+            return edit.conv(x, weights, stride=(block, block))
+    return None
+
+
+@rewrite_of("CONV_2D")
+def merge_gather(edit: Editor, op: Op) -> Outcome:
+    """Such a gather and the convolution after it are one convolution, with a kernel and a stride that much larger."""
+    before = edit.private_producer(op.inputs[0], "CONV_2D")
+    gather, conv = before and LinearOp.of(before), LinearOp.of(op)
+    if not gather or not conv or gather.bias.any() or np.count_nonzero(gather.weights) != len(gather.weights):
+        return None
+    (block, stride), (extent, own_stride) = shapes.window(gather.op), shapes.window(op)
+    is_dilated = block != gather.weights.shape[1:3] or extent != conv.weights.shape[1:3]
+    if block != stride or is_dilated or np.any(shapes.own_padding(gather.op)):
+        return None
+    weights = np.einsum("oabc,cyxi->oaybxi", conv.weights, gather.weights, optimize=True)
+    weights = weights.reshape(len(weights), extent[0] * block[0], extent[1] * block[1], -1)
+    padding = (np.array(shapes.own_padding(op)) * np.array(block)[:, None]).tolist()
+    y = edit.conv(gather.input, weights, conv.bias, (own_stride[0] * block[0], own_stride[1] * block[1]), padding)
+    return edit.activate(y, fused_activation(op)) if y.shape == op.output.shape else None

@@ -1,0 +1,99 @@
+"""The order of the rewrites, and the check that they keep the values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from od_edgetpu.graph.model import Graph
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.rewrites import activations, folding, layout, movement, pooling, sizes, spelling
+from od_edgetpu.rewrites.engine import Record, Rewrite, apply
+
+# These show a model's structure, and hold at any input size: NHWC, with heads that end in a convolution.
+SIMPLIFICATIONS = (
+    spelling.split_to_slices,
+    spelling.plain_slices,
+    spelling.merge_reshapes,
+    spelling.arithmetic_to_mul,
+    movement.upsampling_to_resize,
+    layout.sink_transposes,  # after the slices have one spelling
+    folding.fold_affine,
+)
+REWRITES = (
+    *SIMPLIFICATIONS,
+    spelling.split_grouped_conv,
+    layout.lower_matmul_and_transposes,
+    movement.gather_to_conv,  # this and all below expect NHWC
+    movement.merge_gather,
+    layout.fold_transposed_flatten,
+    layout.transpose_to_reshape,
+    spelling.merge_reshapes,
+    folding.fold_pad,
+    pooling.lower_pool_padding,
+    pooling.zero_padv2_to_pad,
+    activations.leaky_to_prelu,
+    activations.lower_hard_activations,
+    activations.approximate_mish,
+    activations.approximate_gelu,
+    spelling.unfuse_activation,
+    folding.fuse_activation,
+    sizes.split_large_softmax,  # last, so that nothing merges the pieces again
+    sizes.split_large_reshape,
+)
+
+TOLERANCE = 1e-3  # far above float32 rounding, and far below any wrong rewrite
+
+
+def rewrite(
+    graph: Graph, probe: np.ndarray | None = None, rewrites: Sequence[Rewrite] = REWRITES
+) -> tuple[Graph, list[Record]]:
+    """A rewritten copy. Exact rewrites must keep the outputs for `probe`; the error of the others is recorded."""
+    if probe is None:
+        probe = np.random.default_rng(0).uniform(0, 1, graph.inputs[0].shape).astype(np.float32)
+    checked = _Checked(graph, probe)
+    records = []
+    for step in rewrites:
+        before = checked.graph if step.exact else checked.graph.copy()
+        record = apply(step, checked.graph)
+        if record.count and step.exact:
+            checked.pending.append(step)
+        elif record.count:
+            checked.confirm(before)
+            record.error = checked.accept()
+        if record.count or record.refused:
+            records.append(record)
+    checked.confirm(checked.graph)
+    return checked.graph, records
+
+
+def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The RMS difference of the worst output, as a share of that output's own RMS."""
+    pairs = [(a.astype(np.float64), e.astype(np.float64)) for a, e in zip(actual, expected)]
+    return float(np.max([np.linalg.norm(a - e) / (np.linalg.norm(e) + 1e-12) for a, e in pairs]))
+
+
+class _Checked:
+    """A graph being rewritten. Exact rewrites are checked together, and one by one only to name a culprit."""
+
+    def __init__(self, graph: Graph, probe: np.ndarray) -> None:
+        self.graph = graph.copy()
+        self.pending: list[Rewrite] = []
+        self._probe, self._trusted = probe, graph
+        self._expected = Runner(graph)(probe)
+
+    def confirm(self, graph: Graph) -> None:
+        if self.pending and self._differs(graph):
+            replay = self._trusted.copy()
+            culprit = next(step for step in self.pending if apply(step, replay).count and self._differs(replay))
+            raise RuntimeError(f"the rewrite {culprit.name} changed the model's values")
+        self.pending = []
+
+    def accept(self) -> float:
+        """Takes the graph as it now is for the truth, and returns how far that moved."""
+        earlier, self._expected, self._trusted = self._expected, Runner(self.graph)(self._probe), self.graph.copy()
+        return relative_error(self._expected, earlier)
+
+    def _differs(self, graph: Graph) -> bool:
+        return not relative_error(Runner(graph)(self._probe), self._expected) <= TOLERANCE

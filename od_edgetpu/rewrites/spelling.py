@@ -1,0 +1,96 @@
+"""One spelling for ops that have several, so that later rewrites and the compiler meet fewer kinds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from od_edgetpu.graph import shapes
+from od_edgetpu.graph.builder import fused_activation
+from od_edgetpu.graph.model import FLOAT, Op
+from od_edgetpu.rewrites.engine import Editor, Outcome, rewrite_of
+
+
+@rewrite_of("SPLIT", "SPLIT_V", "UNPACK")
+def split_to_slices(edit: Editor, op: Op) -> Outcome:
+    """One STRIDED_SLICE for each part: SPLIT_V stays on the CPU."""
+    if op.kind == "UNPACK":
+        x, axis = op.inputs[0], op.options.axis
+        sizes = [1] * len(op.outputs)
+    else:
+        x, axis_operand = op.inputs[::-1] if op.kind == "SPLIT" else op.inputs[::2]
+        axis = int(axis_operand.value.item())
+        sizes = [part.shape[axis] for part in op.outputs]
+    if x.dtype != FLOAT:
+        return None
+    return [edit.reshape(part, old.shape) for part, old in zip(edit.split(x, axis, sizes), op.outputs)]
+
+
+@rewrite_of("SLICE", "STRIDED_SLICE")
+def plain_slices(edit: Editor, op: Op) -> Outcome:
+    """A STRIDED_SLICE with every bound written out, and no masks."""
+    x = op.inputs[0]
+    if x.dtype != FLOAT or op.activations != [x] or shapes.is_plain_slice(op):
+        return None
+    if op.kind == "SLICE":
+        return edit.slice(x, [slice(at, at + size) for at, size in zip(op.inputs[1].value.tolist(), op.output.shape)])
+    options, parts = op.options, []
+    for position, (start, stop, step) in enumerate(zip(*(tensor.value.tolist() for tensor in op.inputs[1:]))):
+        bit = 1 << position
+        if step < 0 or getattr(options, "offset", False):
+            return None
+        if options.ellipsisMask & bit:
+            indexed = op.inputs[1].size - 1 - bin(options.newAxisMask).count("1")
+            parts += [slice(None)] * (len(x.shape) - indexed)
+        elif options.newAxisMask & bit:
+            continue
+        elif options.shrinkAxisMask & bit:
+            parts.append(slice(start, start + 1 or None))
+        else:
+            parts.append(
+                slice(None if options.beginMask & bit else start, None if options.endMask & bit else stop, step)
+            )
+    return edit.reshape(edit.slice(x, parts + [slice(None)] * (len(x.shape) - len(parts))), op.output.shape)
+
+
+@rewrite_of("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+def merge_reshapes(edit: Editor, op: Op) -> Outcome:
+    """Any run of shape changes is one RESHAPE with a constant shape, or nothing."""
+    x = op.inputs[0]
+    earlier = edit.producer(x, "RESHAPE")
+    is_plain = op.kind == "RESHAPE" and len(op.inputs) == 2 and op.inputs[1].is_constant
+    if x.dtype != FLOAT or (is_plain and earlier is None and x.shape != op.output.shape):
+        return None
+    return edit.reshape(earlier.inputs[0] if earlier else x, op.output.shape)
+
+
+@rewrite_of("DIV", "NEG", "SQUARE", "POW")
+def arithmetic_to_mul(edit: Editor, op: Op) -> Outcome:
+    """x / c, -x and x ** 2 are products, and only MUL maps."""
+    x = op.inputs[0]
+    if x.dtype != FLOAT or op.activations != [x]:
+        return None
+    if op.kind == "DIV":
+        return edit.op("MUL", x, 1 / op.inputs[1].value, fusedActivationFunction=fused_activation(op))
+    if op.kind == "NEG":
+        return edit.op("MUL", x, -1.0)
+    return edit.op("MUL", x, x) if op.kind == "SQUARE" or np.all(op.inputs[1].value == 2) else None
+
+
+@rewrite_of("CONCATENATION", "TRANSPOSE_CONV", *shapes.POOLS)
+def unfuse_activation(edit: Editor, op: Op) -> Outcome:
+    """These ops map only without a fused activation, and with one TRANSPOSE_CONV is too new to parse."""
+    fused = fused_activation(op)
+    return edit.activate(edit.like(op, *op.inputs, fusedActivationFunction=0), fused) if fused else None
+
+
+@rewrite_of("CONV_2D")
+def split_grouped_conv(edit: Editor, op: Op) -> Outcome:
+    """A convolution for each group: a grouped CONV_2D is version 6, which the compiler cannot parse."""
+    x, weights, bias = op.inputs
+    if not weights.is_constant or weights.shape[3] == x.shape[3]:
+        return None
+    dilation = (op.options.dilationHFactor, op.options.dilationWFactor)
+    y = edit.conv(
+        x, weights.value, bias.value if bias.size else None, shapes.window(op)[1], shapes.own_padding(op), dilation
+    )
+    return edit.activate(y, fused_activation(op))

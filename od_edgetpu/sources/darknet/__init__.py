@@ -1,0 +1,1 @@
+"""Darknet models: a .cfg file and its .weights."""

@@ -1,0 +1,70 @@
+"""Any source's model, at the size and with the preprocessing that the options ask for."""
+
+from __future__ import annotations
+
+import dataclasses
+from types import ModuleType
+
+from od_edgetpu.data.example import fit_image
+from od_edgetpu.errors import InputError
+from od_edgetpu.heads.find import NoYoloHead, find_yolo_head
+from od_edgetpu.options import ConvertOptions, ExportOptions
+from od_edgetpu.rewrites.pipeline import SIMPLIFICATIONS, rewrite
+from od_edgetpu.sources.detector import Description, Detector, Network, Probes
+from od_edgetpu.sources.formats import config_source, model_source
+from od_edgetpu.sources.retarget import retarget, retarget_yolo
+
+
+def _source(options: ExportOptions) -> ModuleType:
+    return config_source(options.pipeline_config) if options.pipeline_config else model_source(options)
+
+
+def describe_detector(options: ExportOptions) -> Description:
+    source = _source(options)
+    return source.describe(options) if hasattr(source, "describe") else Description(size=options.image_size)
+
+
+def load_detector(options: ExportOptions, description: Description, probes: Probes) -> tuple[Detector, Description]:
+    """The description comes back with what only the opened model could tell."""
+    source = _source(options)
+    if hasattr(source, "load"):
+        found = source.load(options, description, probes)
+    else:
+        found = (
+            source.read_detector(options, probes) if hasattr(source, "read_detector") else source.read_network(options)
+        )
+    if isinstance(found, tuple):
+        found, description = found
+        if options.image_size not in (None, found.size):
+            raise InputError(
+                f"{options.model}: this SSD's anchors are fixed for {found.size}. "
+                "Leave out --image_size, or export from the checkpoint with --pipeline_config."
+            )
+    detector = found if isinstance(found, Detector) else _cut_at_yolo_heads(found, options, probes)
+    return dataclasses.replace(detector, preprocessing=detector.preprocessing.overridden_by(options)), description
+
+
+def load_network(options: ConvertOptions) -> Network:
+    source = model_source(options)
+    if not hasattr(source, "read_network"):
+        raise InputError(f"{options.model}: a Darknet cfg is read as a detector only. Use `od-edgetpu export`.")
+    network = retarget(_simplified(source.read_network(options)), options)
+    return dataclasses.replace(network, preprocessing=network.preprocessing.overridden_by(options))
+
+
+def _simplified(network: Network) -> Network:
+    return dataclasses.replace(network, graph=rewrite(network.graph, rewrites=SIMPLIFICATIONS)[0])
+
+
+def _cut_at_yolo_heads(network: Network, options: ExportOptions, probes: Probes) -> Detector:
+    preprocessing = network.preprocessing
+    inputs = [preprocessing.overridden_by(options).apply(fit_image(probe, network.size)) for probe in probes]
+    try:
+        graph, head = find_yolo_head(_simplified(network).graph, options, inputs)
+    except NoYoloHead as error:
+        raise InputError(f"{options.model}: cannot export this as a detector: {error}") from None
+    level = head.levels[0]
+    family = {"darknet": "YOLOv3/v4", "yolov5": "YOLOv5/v7", "yolox": "YOLOX", "distances": "YOLOv8/11"}[level.formula]
+    if level.formula == "yolox" and preprocessing.assumed and preprocessing.channel_order == "rgb":
+        preprocessing = dataclasses.replace(preprocessing, std=(1.0, 1.0, 1.0), channel_order="bgr")
+    return retarget_yolo(Detector(graph, preprocessing, f"{family} head ({network.architecture})", head), options)

@@ -1,0 +1,1 @@
+"""ONNX models, read with `onnx` itself."""
