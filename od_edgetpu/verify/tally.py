@@ -26,6 +26,7 @@ CAUSES = {
     "none": "no notable error",
 }
 _GOOD_LOCAL_DB, _GOOD_ACCUMULATED_DB = 30.0, 15.0
+_IDLE_STEPS = 4  # of a logistic's 256
 _MAX_VALUES = 200_000  # measured of one tensor in one image
 
 
@@ -65,13 +66,16 @@ class Tally:
         """`local` is the float op's answer to the int8 op's inputs, and `whole` is the float model's tensor."""
         actual = real_values(self._twin.int8, _rows(stored))
         local, whole = (np.clip(_rows(values), *self._counted) for values in (local, whole))
+        self._lowest, self._highest = np.fmin(self._lowest, whole.min(0)), np.fmax(self._highest, whole.max(0))
+        if self._twin.op.kind == "LOGISTIC":  # most scores are next to nothing, and no threshold tells those apart
+            floor = _IDLE_STEPS * self._step
+            actual, local, whole = (np.maximum(values - floor, 0) for values in (actual, local, whole))
         low, high = self._range
         within = np.clip(local, low, high)
         rounding = within - np.rint(within / self._step) * self._step
         outside = np.count_nonzero((whole < low - self._step) | (whole > high + self._step))
         energies = map(energy, (local, actual - local, local - within, rounding, whole, actual - whole))
         self._sums += np.array([*energies, outside, whole.size])
-        self._lowest, self._highest = np.fmin(self._lowest, whole.min(0)), np.fmax(self._highest, whole.max(0))
 
     def result(self) -> TensorError:
         local_signal, noise, clipping, rounding, signal, accumulated_noise, outside, count = self._sums.tolist()

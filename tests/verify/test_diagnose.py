@@ -75,6 +75,18 @@ def test_clipping_what_silu_ignores_is_not_blamed():
     assert harmful.cause == "clipping"
 
 
+def test_rounding_scores_that_are_next_to_nothing_is_not_blamed():
+    pair = float_graph(), int8_graph(stem=(-7, 0))
+    for graph in pair:
+        stem = next(op for op in graph.ops if op.name == "stem")
+        _, weights, bias = stem.inputs
+        weights.data = weights.data * 0
+        bias.data = np.full(4, -6 / (bias.quantization.scale if bias.quantization else 1), bias.dtype)
+    (gate,) = (error for error in compare_tensors(*pair, SCENES) if error.name == "gate")
+    assert gate.float_range == pytest.approx((0.0025, 0.0025), abs=1e-4)
+    assert gate.cause == "none"
+
+
 def test_swapped_names_and_short_stretches_change_no_figure(monkeypatch):
     expected, graph = [error.local_sqnr_db for error in errors_by_name(int8_graph()).values()], int8_graph()
     graph.ops[-1].output.name, graph.ops[-2].output.name = "middle", "last"
