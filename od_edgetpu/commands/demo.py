@@ -8,8 +8,8 @@ import os
 import shlex
 from pathlib import Path
 
-from od_edgetpu.bundle import names
 from od_edgetpu.bundle.publish import staging_area
+from od_edgetpu.commands.outcome import print_outcome
 from od_edgetpu.console import notice
 from od_edgetpu.demo.train import train
 from od_edgetpu.demo.workspace import CONFIG, SAMPLES, write_workspace
@@ -33,11 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> ExitStatus:
     folder = arguments.output_dir
     workspace = _trained_workspace(folder)
-    report = export_detector(pipeline_config=workspace / CONFIG, output_dir=folder)
-    print(report.summary())
-    detect = ["od-edgetpu", "detect", f"--model={folder / names.MODEL}", str(workspace / SAMPLES)]
+    status = print_outcome(export_detector(pipeline_config=workspace / CONFIG, output_dir=folder))
+    detect = ["od-edgetpu", "detect", str(folder), str(workspace / SAMPLES)]
     notice(f"Try it: {shlex.join(detect)}")
-    return ExitStatus.DONE if report.passed else ExitStatus.CHECK_FAILED
+    return status
 
 
 def _trained_workspace(folder: Path) -> Path:

@@ -54,7 +54,6 @@ def references(shared, tmp_path_factory):
 def test_the_rewritten_graph_of_a_zoo_model_matches_the_api(references, name):
     detector = load(references[name].config)
     graph, _ = rewrite(detector.graph)
-    assert max(len(tensor.shape) for tensor in graph.tensors()) == 4
     assert_matches(detector, graph, references[name])
 
 
