@@ -45,6 +45,7 @@ setup(
         "pyyaml",
         "tensorflow>=2.15,<2.21",
         "tf-slim",
+        "threadpoolctl",
         "tqdm",
     ],
     extras_require=EXTRAS,
