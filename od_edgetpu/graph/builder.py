@@ -18,14 +18,17 @@ Operand = Union[Tensor, ArrayLike]
 Padding = Union[None, Sequence[Sequence[int]]]  # [[top, bottom], [left, right]], or None for SAME
 
 FUSED_ACTIVATIONS = {name: getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")}
+_LARGEST_OVERHANG = 64  # of a pool's window, past its input; the runtime needs memory for all of it
 _OPTIONS = {
     **dict.fromkeys(shapes.POOLS, schema.Pool2DOptionsT),
     **dict.fromkeys(shapes.REDUCTIONS, schema.ReducerOptionsT),
     "ADD": schema.AddOptionsT,
+    "ARG_MAX": schema.ArgMaxOptionsT,
     "BATCH_MATMUL": schema.BatchMatMulOptionsT,
     "CONCATENATION": schema.ConcatenationOptionsT,
     "CONV_2D": schema.Conv2DOptionsT,
     "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptionsT,
+    "DEPTH_TO_SPACE": schema.DepthToSpaceOptionsT,
     "DIV": schema.DivOptionsT,
     "FULLY_CONNECTED": schema.FullyConnectedOptionsT,
     "LEAKY_RELU": schema.LeakyReluOptionsT,
@@ -34,6 +37,7 @@ _OPTIONS = {
     "RESIZE_BILINEAR": schema.ResizeBilinearOptionsT,
     "RESIZE_NEAREST_NEIGHBOR": schema.ResizeNearestNeighborOptionsT,
     "SOFTMAX": schema.SoftmaxOptionsT,
+    "SPACE_TO_DEPTH": schema.SpaceToDepthOptionsT,
     "STRIDED_SLICE": schema.StridedSliceOptionsT,
     "SUB": schema.SubOptionsT,
     "TRANSPOSE_CONV": schema.TransposeConvOptionsT,
@@ -118,6 +122,8 @@ class Builder:
 
     def pool(self, kind: str, x: Tensor, size: Pair, stride: Pair, padding: Padding = None) -> Tensor:
         """Padding never wins a maximum. It counts as zeros in an average, unless it is None."""
+        if any(span > side + _LARGEST_OVERHANG for span, side in zip(size, x.shape[1:3])):
+            raise ValueError(f"a window of {size[1]}x{size[0]} is far larger than its input")
         if kind == "AVERAGE_POOL_2D" and padding is not None:
             x, padding = self.pad(x, [[0, 0], *padding, [0, 0]]), [[0, 0], [0, 0]]
         x, options = self._window(x, size, stride, padding, float(np.finfo(np.float32).min))
@@ -151,6 +157,15 @@ class Builder:
         size = [x.shape[1] * factor[0], x.shape[2] * factor[1]]
         return x if factor == (1, 1) else self.op("RESIZE_NEAREST_NEIGHBOR", x, size, halfPixelCenters=True)
 
+    def depth_to_space(self, x: Tensor, sources: np.ndarray) -> Tensor:
+        """Spreads each pixel over a block. `sources` [channels, height, width] says which input channel goes where."""
+        channels, height, width = sources.shape
+        weights = (sources[..., None] == np.arange(x.shape[3])).astype(np.float32)
+        shape = [x.shape[0], x.shape[1] * height, x.shape[2] * width, channels]
+        return self.op(
+            "TRANSPOSE_CONV", shape, weights, x, np.zeros(channels), padding=VALID, strideH=height, strideW=width
+        )
+
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0] if len(parts) == 1 else self.op("CONCATENATION", *parts, axis=axis % len(parts[0].shape))
 
@@ -182,6 +197,13 @@ class Builder:
         order = list(range(len(x.shape)))
         order[axis], order[-1] = order[-1], order[axis]
         return self.transpose(self.op("SOFTMAX", self.transpose(x, order), beta=1.0), order)
+
+    def arg_max(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Along the last axis, as int32 of this shape."""
+        indices = self.op("ARG_MAX", x, len(x.shape) - 1, outputType=schema.TensorType.INT32)
+        result = self.reshape(indices, shape)
+        indices.dtype = result.dtype = np.dtype(np.int32)
+        return result
 
     def softplus(self, x: Tensor) -> Tensor:
         """In the ops that TensorFlow's converter writes for it, so that one rewrite finds every Mish."""

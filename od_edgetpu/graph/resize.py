@@ -10,6 +10,8 @@ from od_edgetpu.graph.flatbuffer import table
 from od_edgetpu.graph.model import Graph, Op, Shape, Tensor
 from od_edgetpu.options import Size
 
+_FIXED = "it is built for one size"
+
 
 def resized(original: Graph, size: Size) -> Graph:
     """A copy for inputs of `size`. Raises ValueError, naming the op, where the graph is tied to its size."""
@@ -21,6 +23,19 @@ def resized(original: Graph, size: Size) -> Graph:
         except ValueError as error:
             raise ValueError(f"{op.kind} {op.name}: {error}") from None
     return graph
+
+
+def _resize_target(target: int, old: int, new: int, image_ratio: float) -> int:
+    """A whole factor stays. Any other resize is taken to match a feature map, which follows the image."""
+    return target // old * new if old > 1 and target % old == 0 else math.ceil(target * image_ratio)
+
+
+def _slice_bounds(part: slice, size: int, growth: int) -> tuple[int, int, int]:
+    """A crop keeps its margins. What a smaller part of a growing axis stands for is unknown."""
+    start, stop, step = part.indices(size)
+    if growth and (stop - start < size // 2 + (step == 1) or stop + growth <= start):
+        raise ValueError(_FIXED)
+    return start, stop + growth, step
 
 
 class _Resizer:
@@ -38,7 +53,7 @@ class _Resizer:
         self._update_operands(op, op.activations[0])
         shape = shapes.infer_shape(op)
         if shape is None or len(op.outputs) > 1:
-            raise ValueError("it is built for one size")
+            raise ValueError(_FIXED)
         op.output.shape = shape
         if op.kind in shapes.CONVOLUTIONS:
             self._grids[self._old[op.output][1:3]] = shape[1:3]
@@ -49,17 +64,13 @@ class _Resizer:
         if op.kind == "RESHAPE":
             op.inputs[1] = self._constant(self._reshaped(old, x.shape, result))
         elif op.kind in shapes.RESIZES:
-            op.inputs[1] = self._constant(
-                [
-                    out // was * new if was > 1 and out % was == 0 else math.ceil(out * ratio)
-                    for out, was, new, ratio in zip(result[1:3], old[1:3], x.shape[1:3], self._ratios)
-                ]
-            )
+            sides = map(_resize_target, result[1:3], old[1:3], x.shape[1:3], self._ratios)
+            op.inputs[1] = self._constant(list(sides))
         elif op.kind == "TRANSPOSE_CONV":
             strides = (0, op.options.strideH, op.options.strideW, 0)
             op.inputs[0] = self._constant([out + more * step for out, more, step in zip(result, growth, strides)])
         elif shapes.is_plain_slice(op):
-            op.inputs[2] = self._constant(op.inputs[2].value + growth)
+            op.inputs[1:] = map(self._constant, zip(*map(_slice_bounds, shapes.slices(op), old, growth)))
         elif op.kind in shapes.POOLS and result[1:3] == (1, 1) and shapes.window(op)[0] == old[1:3]:
             whole = {"filterHeight": x.shape[1], "filterWidth": x.shape[2], "padding": shapes.VALID}
             op.options = table(type(op.options), **{**vars(op.options), **whole})
@@ -81,7 +92,7 @@ class _Resizer:
                 result += group if was == now else self._scaled(group, now)
                 group, was, now = [], 1, 1
         if math.prod(result) != math.prod(new):
-            raise ValueError("it is built for one size")
+            raise ValueError(_FIXED)
         return result
 
     def _scaled(self, group: list[int], total: int) -> list[int]:
@@ -91,4 +102,4 @@ class _Resizer:
             scaled = [*group[:at], *self._grids.get((group[at], group[at + 1]), (0,)), *group[at + 2 :]]
             if math.prod(scaled) == total:
                 return scaled
-        raise ValueError("it is built for one size")
+        raise ValueError(_FIXED)

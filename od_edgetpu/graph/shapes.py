@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,8 @@ UNARY = (
     *("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "GELU"),
     *("EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "NEG", "ABS", "QUANTIZE", "DEQUANTIZE"),
 )
+
+MAX_TENSOR_SIZE = 1 << 28  # values, which is 1 GiB of floats
 
 Pair = tuple[int, int]
 
@@ -68,7 +71,14 @@ def reduced_axes(op: Op) -> list[int]:
 
 
 def infer_shape(op: Op) -> Shape | None:
-    """None for a kind that is not known here. Raises ValueError for inputs that do not fit each other."""
+    """None for a kind that is not known here. Raises ValueError for inputs that do not fit, or a vast result."""
+    shape = _output_shape(op)
+    if shape is not None and math.prod(shape) > MAX_TENSOR_SIZE:
+        raise ValueError(f"its result {list(shape)} has more than {MAX_TENSOR_SIZE:,} values")
+    return shape
+
+
+def _output_shape(op: Op) -> Shape | None:
     kind, shape = op.kind, op.inputs[0].shape
     if kind in UNARY or kind in ("SOFTMAX", "PRELU", "L2_NORMALIZATION"):
         return shape
@@ -92,6 +102,8 @@ def infer_shape(op: Op) -> Shape | None:
         return tuple(op.inputs[0].value.tolist())
     if kind in ("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"):
         block = op.options.blockSize ** (1 if kind == "DEPTH_TO_SPACE" else -1)
+        if op.kind == "SPACE_TO_DEPTH" and any(side % op.options.blockSize for side in shape[1:3]):
+            raise ValueError(f"blocks of {op.options.blockSize} do not divide {shape[2]}x{shape[1]}")
         return (shape[0], round(shape[1] * block), round(shape[2] * block), round(shape[3] / block**2))
     return _shape_from_operand(op) if len(op.inputs) > 1 and op.inputs[1].is_constant else None
 
@@ -121,7 +133,7 @@ def _shape_from_operand(op: Op) -> Shape | None:
         return tuple(shape[axis] for axis in operand)
     if is_plain_slice(op):
         return np.broadcast_to(False, shape)[slices(op)].shape
-    if kind in REDUCTIONS:
-        axes = reduced_axes(op)
-        return tuple(1 if a in axes else size for a, size in enumerate(shape) if op.options.keepDims or a not in axes)
+    if kind in (*REDUCTIONS, "ARG_MAX"):
+        axes, keeps_axes = reduced_axes(op), getattr(op.options, "keepDims", False)
+        return tuple(1 if a in axes else size for a, size in enumerate(shape) if keeps_axes or a not in axes)
     return None

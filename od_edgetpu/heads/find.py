@@ -15,9 +15,10 @@ from od_edgetpu.heads.yolo import Channels, Level, YoloHead, anchor_level
 from od_edgetpu.options import ExportOptions, Size
 
 _NO_DECODE = {"RESHAPE", "TRANSPOSE", "CONCATENATION", "STRIDED_SLICE", "LOGISTIC"}
+_MOST_PARTS = 3  # convolutions at one level: boxes, objectness and classes
 _MOST_ANCHORS = 9
 _USUAL_BINS = (16, 17)
-_OTHER_MODEL = "For a classifier, a pose or segmentation model or any other, use `od-edgetpu convert`."
+_OTHER_MODEL = "For a classifier, or a pose, segmentation or oriented-box model, use `od-edgetpu convert`."
 
 
 class NoYoloHead(Exception):
@@ -31,10 +32,10 @@ def find_yolo_head(graph: Graph, options: ExportOptions, probes: Sequence[np.nda
     grids: dict[Size, list[int]] = {}
     for position, tensor in sorted(enumerate(raw), key=lambda entry: -entry[1].shape[1]):
         grids.setdefault(Size(tensor.shape[2], tensor.shape[1]), []).append(position)
-    widths = {tuple(raw[position].shape[3] for position in positions) for positions in grids.values()}
-    if not raw or min(map(max, grids)) == 1:
+    parts = {len(positions) for positions in grids.values()}
+    if set(grids) <= {Size(1, 1)}:
         raise NoYoloHead(f"it ends in no grid of boxes, so it looks like a classifier. {_OTHER_MODEL}")
-    if len({len(parts) for parts in widths}) > 1 or len(next(iter(widths))) > 3:
+    if len(parts) > 1 or max(parts) > _MOST_PARTS:
         raise NoYoloHead(f"its outputs hold more than boxes and classes, such as masks or keypoints. {_OTHER_MODEL}")
     decode = graph.between(raw, graph.outputs)
     if _NO_DECODE.issuperset(decode.kinds()):
@@ -96,20 +97,13 @@ def _readings(size: Size, raw: Sequence[Tensor], grids: dict[Size, list[int]]) -
                 yield [level for level in levels if level]
         return
     widths = [tensor.shape[3] for tensor in raw]
-    for columns in range(6, min(widths) + 1):
+    for columns, formula in itertools.product(range(6, min(widths) + 1), ("darknet", "yolov5")):
         if all(width % columns == 0 and width // columns <= _MOST_ANCHORS for width in widths):
-            for formula in ("darknet", "yolov5"):
-                yield [
-                    anchor_level(
-                        at,
-                        grid,
-                        size.width / grid.width,
-                        np.ones((raw[at].shape[3] // columns, 2)),
-                        columns - 5,
-                        formula,
-                    )
-                    for grid, (at,) in grids.items()
-                ]
+            anchors = [np.ones((width // columns, 2)) for width in widths]
+            yield [
+                anchor_level(at, grid, size.width / grid.width, anchors[at], columns - 5, formula)
+                for grid, (at,) in grids.items()
+            ]
 
 
 def _decoded_head(
@@ -123,7 +117,7 @@ def _decoded_head(
     fit = next(filter(None, fits), None)
     if fit is None:
         shapes = ", ".join(str(list(tensor.shape)) for tensor in graph.outputs)
-        raise NoYoloHead(f"its outputs ({shapes}) follow no known YOLO box formula. {_OTHER_MODEL}")
+        raise NoYoloHead(f"its outputs ({shapes}) are not just the boxes and scores of a known YOLO. {_OTHER_MODEL}")
     run, count = Runner(graph, [*decode.inputs, *graph.outputs]), len(decode.inputs)
     for probe in probes:
         results = run(probe)

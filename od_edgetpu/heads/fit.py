@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,44 +13,56 @@ from od_edgetpu.heads.boxes import corners
 from od_edgetpu.heads.yolo import Level, YoloHead
 
 Arrays = Sequence[np.ndarray]
+Layout = TypeVar("Layout", "_Rows", "_Boxes")
 _TOLERANCE = 1e-3  # in scores, and in boxes as a share of the image
 
 
 @dataclasses.dataclass(frozen=True)
 class _Rows:
-    """How a model orders and scores its rows."""
+    """How a model lays out its table of boxes and scores: in one output or several, whole or level by level."""
 
+    columns_first: bool
+    outputs_reversed: bool  # matters where two are equally wide, as boxes and four classes are
     coarse_first: bool
     anchor_major: bool
     times_objectness: bool  # the class columns are still to be multiplied by the objectness column
 
     def read(self, head: YoloHead, outputs: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
         """The model's box columns and scores, in the order of `YoloHead.decode`."""
-        levels = head.levels[:: -1 if self.coarse_first else 1]
-        whole = _table(outputs, sum(level.rows for level in levels), head.num_classes)
-        if whole is None:
-            tables = [_table(outputs, level.rows, head.num_classes) for level in levels]
+        direction = -1 if self.coarse_first else 1
+        levels, widths = head.levels[::direction], range(4 + self.times_objectness, 6)
+        whole = self._table(outputs, sum(level.rows for level in levels))
+        if whole.size:
+            tables = np.split(whole, np.cumsum([level.rows for level in levels])[:-1])
         else:
-            tables = [*np.split(whole, np.cumsum([level.rows for level in levels])[:-1])]
-        parts = []
-        for level, part in zip(levels, tables):
-            if part is None or part.shape[1] < 4 + self.times_objectness + head.num_classes:
-                return None
-            by_cell = part.reshape(len(level.anchors), -1, part.shape[1]).swapaxes(0, 1) if self.anchor_major else part
-            parts.append(by_cell.reshape(part.shape))
-        table = np.concatenate(parts[:: -1 if self.coarse_first else 1])
+            tables = [self._table(outputs, level.rows) for level in levels]
+        if len({part.shape[1] for part in tables}) > 1 or tables[0].shape[1] - head.num_classes not in widths:
+            return None
+        if self.anchor_major:
+            tables = [_by_cell(part, len(level.anchors)) for part, level in zip(tables, levels)]
+        table = np.concatenate(tables[::direction])
         return table[:, :4], table[:, -head.num_classes :] * (table[:, 4:5] if self.times_objectness else 1)
 
+    def _table(self, outputs: Arrays, rows: int) -> np.ndarray:
+        """The outputs that have so many rows, side by side: boxes, perhaps objectness, and scores."""
+        parts = [self._columns(output, rows) for output in outputs[:: -1 if self.outputs_reversed else 1]]
+        return np.hstack(sorted(parts, key=lambda part: (part.shape[1] != 4, part.shape[1])))
 
-def _table(outputs: Arrays, rows: int, num_classes: int) -> np.ndarray | None:
-    """The outputs that have so many rows, side by side: boxes, perhaps objectness, and scores."""
-    parts = []
-    for output in outputs:
-        if output.size % rows == 0 and (columns := output.size // rows) in (*output.shape, 1):
-            axis = max((axis for axis, size in enumerate(output.shape) if size == columns), default=-1)
-            parts.append(np.moveaxis(output, axis, -1).reshape(rows, columns))
-    parts.sort(key=lambda part: (part.shape[1] != 4, part.shape[1]))
-    return np.hstack(parts) if sum(part.shape[1] for part in parts) - num_classes in (4, 5) else None
+    def _columns(self, output: np.ndarray, rows: int) -> np.ndarray:
+        """[rows, columns], with no columns if the output has another number of rows."""
+        output = np.atleast_2d(output)
+        if output.ndim > 3:
+            axes = [-3 if self.columns_first else -1]
+        else:  # the shape tells, unless it is square
+            axes = [-2, -1] if self.columns_first else [-1, -2]
+        for axis in axes:
+            if output.size == rows * output.shape[axis]:
+                return np.moveaxis(output, axis, -1).reshape(rows, -1)
+        return np.zeros((rows, 0), np.float32)
+
+
+def _by_cell(table: np.ndarray, anchors: int) -> np.ndarray:
+    return table.reshape(anchors, -1, table.shape[1]).swapaxes(0, 1).reshape(table.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,22 +91,25 @@ class Fit:
         assert table is not None
         theirs = corners(*self.boxes.read(self.head, table[0])) / np.tile(self.head.size[::-1], 2)
         boxes, scores = self.head.decode(raw)
-        return _close(scores, table[1]) and _close(boxes.clip(0, 1), theirs.clip(0, 1))
+        return _close(scores, table[1]) and (_close(boxes, theirs) or _close(boxes.clip(0, 1), theirs))
 
 
 def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return bool(np.abs(ours - theirs).max() <= _TOLERANCE)
+    return np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE)
+
+
+def _every(layout: type[Layout]) -> Iterator[Layout]:
+    return itertools.starmap(layout, itertools.product((False, True), repeat=len(dataclasses.fields(layout))))
 
 
 def fit_to_outputs(head: YoloHead, raw: Arrays, outputs: Arrays) -> Fit | None:
     """Finds the layout of `outputs`, and the anchors and `scale_xy` with which `head` decodes `raw` into them."""
-    choices = list(itertools.product((False, True), repeat=3))
-    for rows in itertools.starmap(_Rows, choices):
+    scores, cuts = head.decode(raw)[1], np.cumsum([level.rows for level in head.levels])[:-1]
+    for rows in _every(_Rows):
         table = rows.read(head, outputs)
-        if table is None or not _close(head.decode(raw)[1], table[1]):
+        if table is None or not _close(scores, table[1]):
             continue
-        for boxes in itertools.starmap(_Boxes, choices):
-            cuts = np.cumsum([level.rows for level in head.levels])[:-1]
+        for boxes in _every(_Boxes):
             centres, sizes = (np.split(part, cuts) for part in boxes.read(head, table[0]))
             levels = [_fit_level(*parts, raw) for parts in zip(head.levels, centres, sizes)]
             fit = Fit(YoloHead(head.size, levels), rows, boxes)

@@ -109,7 +109,7 @@ def apply(rewrite: Rewrite, graph: Graph) -> Record:
         for old, new in zip(op.outputs, outcome if isinstance(outcome, list) else [outcome]):
             if new.shape != old.shape:
                 raise ValueError(f"{rewrite.name} replaced {old} with {new}")
-            if new not in known:
+            if new not in known or (old in graph.outputs and new not in (*graph.inputs, *graph.outputs)):
                 new.name = old.name  # users know tensors by their source's names
                 known.add(new)
             edit.uses[new] += edit.uses[old]

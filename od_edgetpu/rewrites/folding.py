@@ -42,8 +42,9 @@ def fold_affine(edit: Editor, op: Op) -> Outcome:
 
 @rewrite_of(*FUSED_ACTIVATIONS)
 def fuse_activation(edit: Editor, op: Op) -> Outcome:
+    """op -> RELU is one op, whose int8 range then holds only what the RELU keeps."""
     before = edit.private_producer(op.inputs[0], *shapes.CONVOLUTIONS, "FULLY_CONNECTED", "ADD", "SUB", "MUL")
-    return before and edit.like(before, *before.inputs, fusedActivationFunction=FUSED_ACTIVATIONS[op.kind])
+    return edit.like(before, *before.inputs, fusedActivationFunction=FUSED_ACTIVATIONS[op.kind]) if before else None
 
 
 @rewrite_of(*shapes.CONVOLUTIONS)

@@ -10,6 +10,8 @@ from od_edgetpu.graph.model import Graph, Quantization, Tensor
 from od_edgetpu.preprocessing import Preprocessing
 from od_edgetpu.rewrites.folding import as_channel_affine
 
+_HALF_A_GREY_LEVEL = 0.501
+
 
 def fold_preprocessing(original: Graph, preprocessing: Preprocessing) -> tuple[Graph, Quantization]:
     """A copy whose input is (rgb - zero_point) * scale, and that quantization.
@@ -27,13 +29,13 @@ def fold_preprocessing(original: Graph, preprocessing: Preprocessing) -> tuple[G
     new = Tensor("image", (*old.shape[:3], 3))
     build = Builder(Graph([new]), "preprocessing")
     readers = _convolutions_on(graph, old)
-    if readers and np.abs(means - zero_point).max() < 0.501:
+    if readers and np.abs(means - zero_point).max() <= _HALF_A_GREY_LEVEL:
         for conv in readers:
             weights, bias = conv.weights @ matrix, conv.bias + conv.weights.sum(axis=(1, 2)) @ offset
             conv.input.shape = (*conv.input.shape[:3], 3)
             conv.op.inputs[1:] = [build.constant(weights), build.constant(bias)]
         fed = new
-    elif np.array_equal(matrix, np.eye(3)) and not offset.any():
+    elif len(matrix) == 3 and np.allclose(matrix, np.eye(3)) and np.allclose(offset / scale, 0, atol=1e-3):
         fed = new
     else:
         fed = build.conv(new, matrix[:, None, None, :], offset)

@@ -19,7 +19,9 @@ def lower_matmul(edit: Editor, op: Op) -> Outcome:
     Neither operand is transposed, whichever way it is stored, and the result is stored like the left one.
     """
     left, right = op.inputs
-    if len(op.activations) < 2 or left.shape[:-2] != right.shape[:-2] or math.prod(left.shape[:-3]) > 1:
+    if len(op.activations) < 2:
+        return Refusal("one of its operands is a constant")
+    if left.shape[:-2] != right.shape[:-2] or math.prod(left.shape[:-3]) > 1:
         return Refusal("it broadcasts, or has several batch axes")
     if left.size * op.output.shape[-1] > MAX_PRODUCTS:
         return Refusal(f"it has over {MAX_PRODUCTS:,} products; a smaller --image_size avoids that")

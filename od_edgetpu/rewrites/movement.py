@@ -11,16 +11,22 @@ from od_edgetpu.graph.builder import fused_activation
 from od_edgetpu.graph.linear import LinearOp
 from od_edgetpu.graph.model import FLOAT, Graph, Op, Tensor
 from od_edgetpu.graph.runner import Runner
-from od_edgetpu.rewrites.engine import Editor, Outcome, constant_operand, rewrite_of
+from od_edgetpu.rewrites.engine import Editor, Outcome, Refusal, rewrite_of
 
 _MOVES = ("RESHAPE", "PACK", "CONCATENATION", "TILE", "BROADCAST_TO", "TRANSPOSE", "STRIDED_SLICE", "SPACE_TO_DEPTH")
 _LONGEST_RUN = 40
 _EXACT_INTEGERS = 1 << 24  # in float32
+_MOST_WEIGHTS = 1 << 22  # half of the Edge TPU's cache
+_TOO_MANY_WEIGHTS = Refusal(f"as a convolution it would have over {_MOST_WEIGHTS:,} weights")
 
 
 def _moves_only(op: Op) -> bool:
-    operands = constant_operand(op) if op.kind == "MUL" else None  # broadcasting, by a product with ones
-    return not fused_activation(op) and (op.kind in _MOVES or (operands is not None and bool(np.all(operands[1] == 1))))
+    if fused_activation(op):
+        return False
+    constants = [tensor.value for tensor in op.inputs if tensor.is_constant and tensor.dtype == FLOAT]
+    if op.kind == "MUL":  # broadcasting, by a product with ones
+        return len(constants) == 1 and bool(np.all(constants[0] == 1))
+    return op.kind in _MOVES and not constants
 
 
 def _runs(edit: Editor, last: Op) -> Iterator[Graph]:
@@ -79,6 +85,8 @@ def gather_to_conv(edit: Editor, op: Op) -> Outcome:
         picked, numbered = Runner(run)(_numbered(x))[0], _numbered(x)
         _, *place = np.unravel_index(picked[0, 0, 0].astype(int), x.shape)
         if np.max(place[:2]) < block and np.array_equal(picked, picked[:, :1, :1] + numbered[:, ::block, ::block, :1]):
+            if y.shape[3] * block * block * x.shape[3] > _MOST_WEIGHTS:
+                return _TOO_MANY_WEIGHTS
             weights = np.zeros((y.shape[3], block, block, x.shape[3]), np.float32)
             weights[(np.arange(y.shape[3]), *place)] = 1
             return edit.conv(x, weights, stride=(block, block))
@@ -94,10 +102,19 @@ def merge_gather(edit: Editor, op: Op) -> Outcome:
         return None
     (block, stride), (extent, own_stride) = shapes.window(gather.op), shapes.window(op)
     is_dilated = block != gather.weights.shape[1:3] or extent != conv.weights.shape[1:3]
-    if block != stride or is_dilated or np.any(shapes.own_padding(gather.op)):
+    if block != stride or is_dilated or np.remainder(gather.input.shape[1:3], block).any():
         return None
     weights = np.einsum("oabc,cyxi->oaybxi", conv.weights, gather.weights, optimize=True)
     weights = weights.reshape(len(weights), extent[0] * block[0], extent[1] * block[1], -1)
     padding = (np.array(shapes.own_padding(op)) * np.array(block)[:, None]).tolist()
     y = edit.conv(gather.input, weights, conv.bias, (own_stride[0] * block[0], own_stride[1] * block[1]), padding)
-    return edit.activate(y, fused_activation(op)) if y.shape == op.output.shape else None
+    return edit.activate(y, fused_activation(op))
+
+
+@rewrite_of("DEPTH_TO_SPACE")
+def depth_to_space_to_conv(edit: Editor, op: Op) -> Outcome:
+    """DEPTH_TO_SPACE stays on the CPU. A transposed convolution whose filters hold single 1s does the same."""
+    x, block = op.inputs[0], op.options.blockSize
+    if x.shape[3] ** 2 > _MOST_WEIGHTS:
+        return _TOO_MANY_WEIGHTS
+    return edit.depth_to_space(x, np.arange(x.shape[3]).reshape(block, block, -1).transpose(2, 0, 1))

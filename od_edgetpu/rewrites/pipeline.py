@@ -27,6 +27,7 @@ REWRITES = (
     layout.lower_matmul_and_transposes,
     movement.gather_to_conv,  # this and all below expect NHWC
     movement.merge_gather,
+    movement.depth_to_space_to_conv,
     layout.fold_transposed_flatten,
     layout.transpose_to_reshape,
     spelling.merge_reshapes,
@@ -44,6 +45,10 @@ REWRITES = (
 )
 
 TOLERANCE = 1e-3  # far above float32 rounding, and far below any wrong rewrite
+
+
+class UnrunnableGraph(ValueError):
+    """The runtime refused the graph as it came, before any rewrite."""
 
 
 def rewrite(
@@ -69,9 +74,16 @@ def rewrite(
 
 
 def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The RMS difference of the worst output, as a share of that output's own RMS."""
-    pairs = [(a.astype(np.float64), e.astype(np.float64)) for a, e in zip(actual, expected)]
-    return float(np.max([np.linalg.norm(a - e) / (np.linalg.norm(e) + 1e-12) for a, e in pairs]))
+    """The RMS difference of the worst output, as a share of its own RMS. For indices, the share that differ."""
+    return float(np.max(list(map(_output_error, actual, expected))))
+
+
+def _output_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    if expected.dtype.kind != "f":
+        return float(np.mean(actual != expected))
+    finite = np.isfinite(expected)  # a model that overflows by itself is not the fault of what is compared with it
+    actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-12))
 
 
 class _Checked:
@@ -81,7 +93,10 @@ class _Checked:
         self.graph = graph.copy()
         self.pending: list[Rewrite] = []
         self._probe, self._trusted = probe, graph
-        self._expected = Runner(graph)(probe)
+        try:
+            self._expected = Runner(graph)(probe)
+        except (RuntimeError, ValueError) as error:
+            raise UnrunnableGraph(" ".join(str(error).split())) from None
 
     def confirm(self, graph: Graph) -> None:
         if self.pending and self._differs(graph):

@@ -6,7 +6,7 @@ import numpy as np
 
 from od_edgetpu.graph import shapes
 from od_edgetpu.graph.builder import FUSED_ACTIVATIONS, fused_activation
-from od_edgetpu.graph.model import Op, Tensor
+from od_edgetpu.graph.model import FLOAT, Op, Tensor
 from od_edgetpu.rewrites.engine import Editor, Outcome, Refusal, rewrite_of
 
 _NEVER_WINS = -1e9
@@ -34,13 +34,13 @@ def lower_pool_padding(edit: Editor, op: Op) -> Outcome:
         return edit.like(op, edit.pad(x, amounts.tolist()))
     for axis in (1, 2):
         (before, after), size = amounts[axis], x.shape[axis]
-        x = edit.concat(
-            [edit.narrow(x, axis, 0, 1)] * before + [x] + [edit.narrow(x, axis, size - 1, size)] * after, axis
-        )
+        first, last = edit.narrow(x, axis, 0, 1), edit.narrow(x, axis, size - 1, size)
+        x = edit.concat([first] * before + [x] + [last] * after, axis)
     return edit.like(op, x)
 
 
 @rewrite_of("PADV2")
 def zero_padv2_to_pad(edit: Editor, op: Op) -> Outcome:
     x, amounts, fill = op.inputs
-    return edit.pad(x, amounts.value.tolist()) if op.activations == [x] and not fill.value.any() else None
+    is_zero_pad = x.dtype == FLOAT and op.activations == [x] and not fill.value.any()
+    return edit.pad(x, amounts.value.tolist()) if is_zero_pad else None

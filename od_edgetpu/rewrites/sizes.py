@@ -6,7 +6,6 @@ from od_edgetpu.edgetpu.limits import LARGEST_MAPPED
 from od_edgetpu.graph.model import Op, Tensor
 from od_edgetpu.rewrites.engine import Editor, Outcome, Refusal, rewrite_of
 
-
 MAX_STRIPS = 32
 
 
@@ -19,6 +18,7 @@ def _strips(edit: Editor, x: Tensor, limit: int) -> list[Tensor]:
 
 @rewrite_of("SOFTMAX")
 def split_large_softmax(edit: Editor, op: Op) -> Outcome:
+    """For a DFL head's bins and attention's weights, whose rows are independent."""
     x, limit = op.inputs[0], LARGEST_MAPPED["SOFTMAX"]
     if x.size <= limit:
         return None
@@ -35,6 +35,8 @@ def split_large_reshape(edit: Editor, op: Op) -> Outcome:
     if x.size <= limit:
         return None
     strips = _strips(edit, x, limit) if len(shape) > 1 and shape[0] == 1 else []
-    if not strips or len(strips) > MAX_STRIPS or shape[1] % x.shape[1]:
+    if not strips or shape[1] % x.shape[1]:
         return Refusal("it cannot be cut between rows")
+    if len(strips) > MAX_STRIPS:
+        return Refusal("it would take too many pieces")
     return edit.concat([edit.reshape(strip, [1, -1, *shape[2:]]) for strip in strips], 1)

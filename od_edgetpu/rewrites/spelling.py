@@ -6,6 +6,7 @@ import numpy as np
 
 from od_edgetpu.graph import shapes
 from od_edgetpu.graph.builder import fused_activation
+from od_edgetpu.graph.linear import LinearOp
 from od_edgetpu.graph.model import FLOAT, Op
 from od_edgetpu.rewrites.engine import Editor, Outcome, rewrite_of
 
@@ -73,7 +74,8 @@ def arithmetic_to_mul(edit: Editor, op: Op) -> Outcome:
         return edit.op("MUL", x, 1 / op.inputs[1].value, fusedActivationFunction=fused_activation(op))
     if op.kind == "NEG":
         return edit.op("MUL", x, -1.0)
-    return edit.op("MUL", x, x) if op.kind == "SQUARE" or np.all(op.inputs[1].value == 2) else None
+    is_square = op.kind == "SQUARE" or (op.output.shape == x.shape and np.all(op.inputs[1].value == 2))
+    return edit.op("MUL", x, x) if is_square else None
 
 
 @rewrite_of("CONCATENATION", "TRANSPOSE_CONV", *shapes.POOLS)
@@ -86,11 +88,9 @@ def unfuse_activation(edit: Editor, op: Op) -> Outcome:
 @rewrite_of("CONV_2D")
 def split_grouped_conv(edit: Editor, op: Op) -> Outcome:
     """A convolution for each group: a grouped CONV_2D is version 6, which the compiler cannot parse."""
-    x, weights, bias = op.inputs
-    if not weights.is_constant or weights.shape[3] == x.shape[3]:
+    conv = LinearOp.of(op)
+    if conv is None or conv.weights.shape[3] == conv.input.shape[3]:
         return None
-    dilation = (op.options.dilationHFactor, op.options.dilationWFactor)
-    y = edit.conv(
-        x, weights.value, bias.value if bias.size else None, shapes.window(op)[1], shapes.own_padding(op), dilation
-    )
+    stride, dilation = shapes.window(op)[1], (op.options.dilationHFactor, op.options.dilationWFactor)
+    y = edit.conv(conv.input, conv.weights, conv.bias, stride, shapes.own_padding(op), dilation)
     return edit.activate(y, fused_activation(op))

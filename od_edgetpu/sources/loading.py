@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from types import ModuleType
 
 from od_edgetpu.data.example import fit_image
 from od_edgetpu.errors import InputError
 from od_edgetpu.heads.find import NoYoloHead, find_yolo_head
+from od_edgetpu.heads.head import Head
+from od_edgetpu.heads.yolo import YoloHead
 from od_edgetpu.options import ConvertOptions, ExportOptions
-from od_edgetpu.rewrites.pipeline import SIMPLIFICATIONS, rewrite
+from od_edgetpu.rewrites.pipeline import SIMPLIFICATIONS, UnrunnableGraph, rewrite
 from od_edgetpu.sources.detector import Description, Detector, Network, Probes
 from od_edgetpu.sources.formats import config_source, model_source
 from od_edgetpu.sources.retarget import retarget, retarget_yolo
@@ -29,10 +32,10 @@ def load_detector(options: ExportOptions, description: Description, probes: Prob
     source = _source(options)
     if hasattr(source, "load"):
         found = source.load(options, description, probes)
+    elif hasattr(source, "read_detector"):
+        found = source.read_detector(options, probes)
     else:
-        found = (
-            source.read_detector(options, probes) if hasattr(source, "read_detector") else source.read_network(options)
-        )
+        found = source.read_network(options)
     if isinstance(found, tuple):
         found, description = found
         if options.image_size not in (None, found.size):
@@ -41,6 +44,8 @@ def load_detector(options: ExportOptions, description: Description, probes: Prob
                 "Leave out --image_size, or export from the checkpoint with --pipeline_config."
             )
     detector = found if isinstance(found, Detector) else _cut_at_yolo_heads(found, options, probes)
+    if options.anchors and not _has_anchors(detector.head, options.anchors):
+        description.warnings.append("--anchors is ignored: the model has anchors of its own, or needs none.")
     return dataclasses.replace(detector, preprocessing=detector.preprocessing.overridden_by(options)), description
 
 
@@ -48,19 +53,30 @@ def load_network(options: ConvertOptions) -> Network:
     source = model_source(options)
     if not hasattr(source, "read_network"):
         raise InputError(f"{options.model}: a Darknet cfg is read as a detector only. Use `od-edgetpu export`.")
-    network = retarget(_simplified(source.read_network(options)), options)
+    network = retarget(_simplified(source.read_network(options), options), options)
     return dataclasses.replace(network, preprocessing=network.preprocessing.overridden_by(options))
 
 
-def _simplified(network: Network) -> Network:
-    return dataclasses.replace(network, graph=rewrite(network.graph, rewrites=SIMPLIFICATIONS)[0])
+def _simplified(network: Network, options: ConvertOptions) -> Network:
+    try:
+        return dataclasses.replace(network, graph=rewrite(network.graph, rewrites=SIMPLIFICATIONS)[0])
+    except UnrunnableGraph as error:
+        raise InputError(
+            f"{options.model}: TFLite cannot run this model ({error}). Check that it runs in its own framework, "
+            "and keep its tensors to five axes."
+        ) from None
+
+
+def _has_anchors(head: Head, anchors: Sequence[tuple[float, float]]) -> bool:
+    own = [tuple(pair) for level in head.levels for pair in level.anchors] if isinstance(head, YoloHead) else []
+    return sorted(own) == sorted(anchors)
 
 
 def _cut_at_yolo_heads(network: Network, options: ExportOptions, probes: Probes) -> Detector:
     preprocessing = network.preprocessing
     inputs = [preprocessing.overridden_by(options).apply(fit_image(probe, network.size)) for probe in probes]
     try:
-        graph, head = find_yolo_head(_simplified(network).graph, options, inputs)
+        graph, head = find_yolo_head(_simplified(network, options).graph, options, inputs)
     except NoYoloHead as error:
         raise InputError(f"{options.model}: cannot export this as a detector: {error}") from None
     level = head.levels[0]

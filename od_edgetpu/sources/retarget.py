@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import TypeVar
 
 from od_edgetpu.errors import InputError
@@ -28,17 +29,19 @@ def retarget(network: AnyNetwork, options: ConvertOptions) -> AnyNetwork:
     except ValueError as error:
         other = f", or try {nearest_sizes(size, 32)}" if any(side % 32 for side in size) else ""
         raise InputError(
-            f"{options.model}: the model cannot run at {size} ({error}). Leave out --image_size for {network.size}{other}."
+            f"{options.model}: the model cannot run at {size} ({error}). "
+            f"Leave out --image_size for {network.size}{other}."
         ) from None
 
 
 def retarget_yolo(detector: Detector, options: ConvertOptions) -> Detector:
     assert isinstance(detector.head, YoloHead)
     size, levels = options.image_size or detector.size, detector.head.levels
-    stride = 1 << (round(max(level.stride for level in levels)) - 1).bit_length()
+    # Rounded, since the strides need not divide the size that the model came with.
+    stride = 2 ** round(math.log2(max(1, *(level.stride for level in levels))))
     if any(side % stride for side in size):
         raise InputError(
-            f"{options.model}: the model's stride of {stride} does not divide {size}. Use {nearest_sizes(size, stride)}."
+            f"{options.model}: its stride of {stride} does not divide {size}. Use {nearest_sizes(size, stride)}."
         )
     detector = retarget(detector, options)
     grids = [Size(*detector.graph.outputs[level.box.output].shape[2:0:-1]) for level in levels]

@@ -6,6 +6,7 @@ from typing import Callable
 
 import numpy as np
 
+from od_edgetpu.errors import InputError
 from od_edgetpu.graph.builder import Builder
 from od_edgetpu.graph.model import Graph, Tensor
 from od_edgetpu.heads.yolo import Level, anchor_level
@@ -13,12 +14,37 @@ from od_edgetpu.options import Size
 from od_edgetpu.sources.darknet.cfg import Section
 
 _BATCH_NORM_EPSILON = 1e-5
-_ACTIVATION_OPS = {"relu": "RELU", "relu6": "RELU6", "logistic": "LOGISTIC", "tanh": "TANH"}
-# Options that change what a layer computes. Any other option that is not read here only concerns training.
+_ACTIVATIONS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
+    "linear": lambda build, x: x,
+    "leaky": lambda build, x: build.op("LEAKY_RELU", x, alpha=0.1),
+    "relu": lambda build, x: build.op("RELU", x),
+    "relu6": lambda build, x: build.op("RELU6", x),
+    "logistic": lambda build, x: build.op("LOGISTIC", x),
+    "tanh": lambda build, x: build.op("TANH", x),
+    "swish": lambda build, x: build.op("MUL", x, build.op("LOGISTIC", x)),
+    "mish": Builder.mish,
+}
+# Options that change what a layer computes or loads. Any other that is not read here only concerns training.
 _UNSUPPORTED = (
-    *("antialiasing", "binary", "xnor", "bin_output", "coordconv", "flipped", "share_index", "deform", "sway"),
-    *("rotate", "stretch", "stretch_sway", "maxpool_depth", "weights_type", "scale_wh", "assisted_excitation"),
+    *("antialiasing", "binary", "xnor", "bin_output", "coordconv", "flipped", "share_index", "sway", "rotate"),
+    *("stretch", "stretch_sway", "maxpool_depth", "maxpool_zero_nonmax", "weights_type", "dontload", "dontloadscales"),
 )
+
+
+def require_supported(section: Section) -> None:
+    if section.kind not in _LAYERS:
+        raise section.error("is not a supported layer", f"Use a YOLOv3 or later, made of: {', '.join(_LAYERS)}.")
+    for key in _UNSUPPORTED:
+        value = section.values.get(key, "none")
+        if value != "none" and (value != "0" or key == "share_index"):
+            raise section.error(f"uses {key}, which is not supported", "Train the model without it.")
+    if section.kind == "reorg3d" and section.integer("reverse", 0):
+        raise section.error("uses reverse, which is not supported", "Train the model with [upsample].")
+    if section.values.get("activation", "linear") not in _ACTIVATIONS:
+        raise section.error(
+            f"has the activation {section.values['activation']}, which is not supported",
+            f"Use one of: {', '.join(_ACTIVATIONS)}.",
+        )
 
 
 class Layers:
@@ -31,19 +57,14 @@ class Layers:
         self._outputs: list[Tensor] = []
 
     def add(self, section: Section) -> None:
-        layer = _LAYERS.get(section.kind)
-        if layer is None:
-            known = ", ".join(_LAYERS)
-            raise section.error("is not a supported layer", f"Use a YOLOv3 or later, made of: {known}.")
-        for key in _UNSUPPORTED:
-            if section.values.get(key, "none") not in ("none", "" if key == "share_index" else "0"):
-                raise section.error(f"uses {key}, which is not supported", "Train the model without it.")
+        require_supported(section)
         self._build.scope = f"layer{len(self._outputs)}"
+        x = self._outputs[-1] if self._outputs else self.graph.inputs[0]
         try:
-            self._outputs.append(layer(self, section, self._outputs[-1] if self._outputs else self.graph.inputs[0]))
+            self._outputs.append(_LAYERS[section.kind](self, section, x))
+        except InputError:
+            raise
         except ValueError as error:
-            if type(error) is not ValueError:  # an InputError says its own cause
-                raise
             raise section.error(f"does not fit its input at {self._size}: {error}") from None
 
     def _earlier(self, section: Section, key: str) -> list[Tensor]:
@@ -53,29 +74,16 @@ class Layers:
         return [self._outputs[index] for index in indices]
 
     def _activate(self, section: Section, x: Tensor, default: str = "linear") -> Tensor:
-        name, build = section.values.get("activation", default), self._build
-        if name == "leaky":
-            return build.op("LEAKY_RELU", x, alpha=0.1)
-        if name in ("swish", "silu"):
-            return build.op("MUL", x, build.op("LOGISTIC", x))
-        if name == "mish":
-            return build.mish(x)
-        if name in _ACTIVATION_OPS:
-            return build.op(_ACTIVATION_OPS[name], x)
-        if name != "linear":
-            raise section.error(
-                f"has the activation {name}, which is not supported", "Train with leaky, mish or swish."
-            )
-        return x
+        return _ACTIVATIONS[section.values.get("activation", default)](self._build, x)
 
     def convolutional(self, section: Section, x: Tensor) -> Tensor:
         filters, size, groups = (section.integer(key, 1, 1) for key in ("filters", "size", "groups"))
         dilation = section.integer("dilation", 1, 1) if size > 1 else 1
         pad = (size // 2 if section.integer("pad", 0) else section.integer("padding", 0)) * dilation
-        if x.shape[3] % groups:
-            raise section.error(f"has groups={groups}, which does not divide its {x.shape[3]} input channels")
+        if x.shape[3] % groups or filters % groups:
+            raise section.error(f"has groups={groups}, which must divide {x.shape[3]} channels and {filters} filters")
         bias, scale = self._take(filters), np.ones(filters, np.float32)
-        if section.integer("batch_normalize", 0):
+        if section.integer("batch_normalize", 0) or section.integer("cbn", 0):
             gain, mean, variance = self._take(3 * filters).reshape(3, -1)
             scale = gain / np.sqrt(np.maximum(variance, 0) + _BATCH_NORM_EPSILON)
             bias = bias - mean * scale
@@ -97,6 +105,9 @@ class Layers:
         y = self._build.upsample(x, (stride, stride))
         return y if scale == 1 else self._build.op("MUL", y, scale)
 
+    def reorg3d(self, section: Section, x: Tensor) -> Tensor:
+        return self._build.op("SPACE_TO_DEPTH", x, blockSize=section.integer("stride", 1, 1))
+
     def route(self, section: Section, x: Tensor) -> Tensor:
         groups, group = section.integer("groups", 1, 1), section.integer("group_id", 0)
         sources = self._earlier(section, "layers")
@@ -108,6 +119,8 @@ class Layers:
 
     def shortcut(self, section: Section, x: Tensor) -> Tensor:
         for other in self._earlier(section, "from"):  # only the channels that both have are added
+            if other.shape[:3] != x.shape[:3]:
+                raise ValueError(f"cannot add shapes {list(x.shape)} and {list(other.shape)}")
             other = self._build.narrow(other, 3, 0, x.shape[3])
             x = self._build.op("ADD", x, self._build.pad(other, [[0, 0]] * 3 + [[0, x.shape[3] - other.shape[3]]]))
         return self._activate(section, x)
@@ -126,7 +139,7 @@ class Layers:
         if x.shape[3] != len(mask) * (5 + num_classes):
             raise section.error(
                 f"has {len(mask)} anchors and {num_classes} classes, but its input has {x.shape[3]} filters",
-                f"Set filters={len(mask) * (5 + num_classes)} above it, or use the cfg that the model was trained with.",
+                f"Set filters={len(mask) * (5 + num_classes)} above it, or use the cfg from training.",
             )
         raw, formula = x, "darknet"
         if section.integer("new_coords", 0):  # the sigmoid is then the convolution's activation
@@ -156,7 +169,9 @@ _LAYERS: dict[str, Callable[[Layers, Section, Tensor], Tensor]] = {
     "maxpool": Layers.maxpool,
     "max": Layers.maxpool,
     "avgpool": Layers.avgpool,
+    "avg": Layers.avgpool,
     "upsample": Layers.upsample,
+    "reorg3d": Layers.reorg3d,
     "route": Layers.route,
     "shortcut": Layers.shortcut,
     "scale_channels": Layers.scale,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Callable
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from od_edgetpu.heads.yolo import YoloHead
 from od_edgetpu.options import MAX_IMAGE_SIDE, ExportOptions, Size
 from od_edgetpu.preprocessing import Preprocessing
 from od_edgetpu.sources.darknet.cfg import Section, read_sections
-from od_edgetpu.sources.darknet.layers import Layers
+from od_edgetpu.sources.darknet.layers import Layers, require_supported
 from od_edgetpu.sources.detector import Description, Detector, Probes
 from od_edgetpu.sources.retarget import retarget_yolo
 
@@ -27,11 +26,13 @@ def describe(options: ExportOptions) -> Description:
     net, *sections = read_sections(options.model)
     description = Description(_ARCHITECTURE, options.image_size or _size(net))
     description.num_classes = next((s.integer("classes", 20, 1) for s in sections if s.kind == "yolo"), None)
-    if description.num_classes is None:
-        description.problems.append(
-            f"{options.model}: the cfg has no [yolo] layer, so it is a classifier or a YOLOv2. Use a YOLOv3 or later."
-        )
     try:
+        if description.num_classes is None:
+            raise InputError(
+                f"{options.model}: the cfg has no [yolo] layer, as in a classifier or a YOLOv2. Use a YOLOv3 or later."
+            )
+        for section in sections:
+            require_supported(section)
         description.checkpoint = _find_weights(options.model, options.checkpoint)
     except InputError as error:
         description.problems.append(str(error))
@@ -41,23 +42,16 @@ def describe(options: ExportOptions) -> Description:
 def load(options: ExportOptions, description: Description, probes: Probes) -> Detector:
     assert options.model and description.checkpoint
     net, *sections = read_sections(options.model)
-    weights, used = _read_weights(description.checkpoint), 0
-    mismatch = (
-        f"{description.checkpoint}: its {len(weights):,} weights are {{}} than {options.model.name} needs. "
-        "The file is incomplete or belongs to another cfg; compare classes and filters with the cfg used in training."
-    )
-
-    def take(count: int) -> np.ndarray:
-        nonlocal used
-        used += count
-        if used > len(weights):
-            raise InputError(mismatch.replace("{}", "fewer"))
-        return weights[used - count : used]
-
-    layers = _build(net, sections, take)
-    if used < len(weights):
-        raise InputError(mismatch.replace("{}", f"{len(weights) - used:,} more"))
-    preprocessing = Preprocessing(channel_order="gray" if layers.graph.inputs[0].shape[3] == 1 else "rgb")
+    channels = net.integer("channels", 3)
+    if channels not in (1, 3):
+        raise net.error(f"has channels={channels}", "Only grey and RGB models are supported.")
+    weights = _Weights(description.checkpoint, options.model)
+    layers = Layers(_size(net), channels, weights.take)
+    for section in sections:
+        layers.add(section)
+    weights.require_all_taken()
+    layers.graph.prune()
+    preprocessing = Preprocessing(channel_order="gray" if channels == 1 else "rgb")
     detector = Detector(layers.graph, preprocessing, _ARCHITECTURE, YoloHead(_size(net), layers.levels))
     return retarget_yolo(detector, options)
 
@@ -67,17 +61,6 @@ def _size(net: Section) -> Size:
     if max(size) > MAX_IMAGE_SIDE:
         raise net.error(f"is {size}, and a side may be at most {MAX_IMAGE_SIDE}")
     return size
-
-
-def _build(net: Section, sections: list[Section], take: Callable[[int], np.ndarray]) -> Layers:
-    channels = net.integer("channels", 3)
-    if channels not in (1, 3):
-        raise net.error(f"has channels={channels}", "Only grey and RGB models are supported.")
-    layers = Layers(_size(net), channels, take)
-    for section in sections:
-        layers.add(section)
-    layers.graph.prune()
-    return layers
 
 
 def _find_weights(cfg: Path, given: Path | None) -> Path:
@@ -92,11 +75,33 @@ def _find_weights(cfg: Path, given: Path | None) -> Path:
     raise InputError(f"{cfg}: there is no {cfg.stem}.weights in {folder}. Name the weights with --checkpoint.")
 
 
-def _read_weights(path: Path) -> np.ndarray:
-    require_file(path, "Darknet weights file", MAX_MODEL_BYTES)
-    version = np.fromfile(path, "<i4", 2).tolist()
-    header = 20 if len(version) == 2 and version[0] * 10 + version[1] >= 2 else 16  # the image count grew to 64 bits
-    weights = np.fromfile(path, "<f4", offset=min(header, path.stat().st_size))
-    if not np.isfinite(weights).all():
-        raise InputError(f"{path}: some weights are not numbers, so training diverged. Use an earlier weights file.")
-    return weights
+class _Weights:
+    """A header, then every layer's floats in the cfg's order. Only their number can show that the cfg fits."""
+
+    def __init__(self, path: Path, cfg: Path) -> None:
+        require_file(path, "Darknet weights file", MAX_MODEL_BYTES)
+        version = np.fromfile(path, "<i4", 2).tolist()
+        header = 20 if len(version) == 2 and version[0] * 10 + version[1] >= 2 else 16  # the image count grew
+        self._values = np.fromfile(path, "<f4", offset=min(header, path.stat().st_size))
+        self._path, self._cfg, self._taken = path, cfg, 0
+        if not np.isfinite(self._values).all():
+            raise InputError(
+                f"{path}: some weights are not numbers, so training diverged or the file is damaged. "
+                "Use an earlier weights file."
+            )
+
+    def take(self, count: int) -> np.ndarray:
+        self._taken += count
+        if self._taken > len(self._values):
+            raise self._mismatch("fewer")
+        return self._values[self._taken - count : self._taken]
+
+    def require_all_taken(self) -> None:
+        if self._taken < len(self._values):
+            raise self._mismatch(f"{len(self._values) - self._taken:,} more")
+
+    def _mismatch(self, amount: str) -> InputError:
+        return InputError(
+            f"{self._path}: its {len(self._values):,} weights are {amount} than {self._cfg.name} needs. The file is "
+            "incomplete or belongs to another cfg; compare classes and filters with the cfg used in training."
+        )

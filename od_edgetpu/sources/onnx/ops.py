@@ -10,11 +10,13 @@ import numpy as np
 
 from od_edgetpu.graph import shapes
 from od_edgetpu.graph.builder import Builder, Padding
-from od_edgetpu.graph.model import Tensor
+from od_edgetpu.graph.model import FLOAT, Tensor
+from od_edgetpu.options import MAX_IMAGE_SIDE
 from od_edgetpu.rewrites.layout import TO_NCHW, TO_NHWC
 
 Value = Union[Tensor, np.ndarray]
 _FLOAT_TYPES = (1, 10, 11, 16)  # TensorProto's FLOAT, FLOAT16, DOUBLE and BFLOAT16
+_MOST_PIECES = 1024  # slices that one Gather may become
 
 
 @dataclasses.dataclass
@@ -36,6 +38,9 @@ class Node:
             return self.inputs[position]
         value = self.attributes.get(name, default)
         return value.decode() if isinstance(value, bytes) else value
+
+    def number(self, name: str, default: float, position: int) -> float:
+        return float(np.asarray(self.get(name, default, position)).item())
 
 
 Converter = Callable[[Builder, Node], Any]
@@ -80,8 +85,10 @@ def _elementwise(kind: str) -> Converter:
 
 def _reduction(kind: str) -> Converter:
     def convert(build: Builder, node: Node) -> Tensor:
-        axes = list(node.get("axes", range(len(node.x.shape)), 1))
-        return build.op(kind, node.x, axes, keepDims=bool(node.get("keepdims", 1)))
+        axes = list(node.get("axes", [], 1))
+        if not axes and node.get("noop_with_empty_axes"):
+            return node.x
+        return build.op(kind, node.x, axes or list(range(len(node.x.shape))), keepDims=bool(node.get("keepdims", 1)))
 
     return convert
 
@@ -97,10 +104,12 @@ OPS.update(
     Shape=lambda build, node: np.array(node.x.shape[node.get("start", 0) : node.get("end")], np.int64),
     Softplus=lambda build, node: build.softplus(node.x),
     Mish=lambda build, node: build.mish(node.x),
+    Reciprocal=lambda build, node: build.op("DIV", 1.0, node.x),
     LeakyRelu=lambda build, node: build.op("LEAKY_RELU", node.x, alpha=node.get("alpha", 0.01)),
     PRelu=lambda build, node: build.op("PRELU", node.x, node.get("slope", position=1)),
-    GlobalAveragePool=lambda build, node: build.op("MEAN", node.x, [2, 3], keepDims=True),
-    GlobalMaxPool=lambda build, node: build.op("REDUCE_MAX", node.x, [2, 3], keepDims=True),
+    GlobalAveragePool=lambda build, node: build.op("MEAN", node.x, np.arange(2, len(node.x.shape)), keepDims=True),
+    GlobalMaxPool=lambda build, node: build.op("REDUCE_MAX", node.x, np.arange(2, len(node.x.shape)), keepDims=True),
+    LogSoftmax=lambda build, node: build.op("LOG", _softmax(build, node)),
     Concat=lambda build, node: build.concat([build.constant(part) for part in _floats(node)], node.get("axis")),
     Transpose=lambda build, node: build.op("TRANSPOSE", node.x, list(node.get("perm", range(len(node.x.shape))[::-1]))),
     Flatten=lambda build, node: build.reshape(node.x, [math.prod(node.x.shape[: node.get("axis", 1)]), -1]),
@@ -109,13 +118,22 @@ OPS.update(
 
 @_converts("Cast")
 def _cast(build: Builder, node: Node) -> Tensor:
-    _require(node.get("to") in _FLOAT_TYPES, "a cast to integers")
+    _require((node.get("to") in _FLOAT_TYPES) == (node.x.dtype == FLOAT), "a cast between floats and integers")
     return node.x
+
+
+@_converts("ArgMax")
+def _arg_max(build: Builder, node: Node) -> Tensor:
+    _require(not node.get("select_last_index"), "select_last_index")
+    shape, axes = list(node.x.shape), list(range(len(node.x.shape)))
+    axis = axes.pop(node.get("axis", 0))
+    shape[axis : axis + 1] = [1] if node.get("keepdims", 1) else []
+    return build.arg_max(build.op("TRANSPOSE", node.x, [*axes, axis]), shape)
 
 
 @_converts("Clip")
 def _clip(build: Builder, node: Node) -> Tensor:
-    x, low, high = node.x, float(node.get("min", -np.inf, 1)), float(node.get("max", np.inf, 2))
+    x, low, high = node.x, node.number("min", -np.inf, 1), node.number("max", np.inf, 2)
     if (low, high) == (0, 6):
         return build.op("RELU6", x)
     if low > -1e38:
@@ -155,14 +173,27 @@ def _conv(build: Builder, node: Node) -> Tensor:
     return _nchw(build, build.conv(x, weights.transpose(TO_NHWC), node.get("bias", None, 2), stride, padding, dilation))
 
 
+def _ungrouped(weights: np.ndarray, groups: int) -> np.ndarray:
+    """A ConvTranspose's [in, out / groups, height, width] as [out, height, width, in], with zeros between groups."""
+    _require(weights.size * groups <= shapes.MAX_TENSOR_SIZE, f"a layer of {groups} groups")
+    grouped = weights.reshape(groups, -1, *weights.shape[1:])
+    dense = np.einsum("gioyx,gh->goyxhi", grouped, np.eye(groups, dtype=np.float32))
+    return dense.reshape(-1, *weights.shape[2:], len(weights))
+
+
 @_converts("ConvTranspose")
 def _conv_transpose(build: Builder, node: Node) -> Tensor:
-    x, weights = _nhwc(build, node.x), node.get("weights", position=1).transpose(1, 2, 3, 0)
-    _require(node.get("group", 1) == 1 and max(node.get("dilations", [1])) == 1, "grouping or dilation")
-    _require(node.get("auto_pad", "NOTSET") in ("NOTSET", "VALID") and not node.get("output_shape"), "auto_pad")
-    stride = np.array(node.get("strides", (1, 1)))
+    x, weights = _nhwc(build, node.x), _ungrouped(node.get("weights", position=1), node.get("group", 1))
+    _require(max(node.get("dilations", [1])) == 1 and not node.get("output_shape"), "dilation or output_shape")
+    stride, extra = np.array(node.get("strides", (1, 1))), np.array(node.get("output_padding", (0, 0)))
+    _require((extra < stride).all() and max(stride) <= 64, "a stride above 64, or output padding as large as it")
     before, after = np.reshape(node.get("pads", [0] * 4), (2, 2))
-    after = after - node.get("output_padding", (0, 0))
+    if node.get("auto_pad", "NOTSET").startswith("SAME"):
+        total = weights.shape[1:3] + extra - stride
+        _require(total.min() >= 0, "auto_pad with a kernel smaller than the stride")
+        before = (total + (node.get("auto_pad") == "SAME_LOWER")) // 2
+        after = total - before
+    after = after - extra
     # Zeros at the kernel's end make room for output padding that reaches past it.
     weights = np.pad(weights, [(0, 0), *((0, max(0, -side)) for side in after), (0, 0)])
     whole = (np.array(x.shape[1:3]) - 1) * stride + weights.shape[1:3]
@@ -183,27 +214,51 @@ def _conv_transpose(build: Builder, node: Node) -> Tensor:
     )
 
 
+def _window(node: Node) -> tuple[Any, Any, Padding]:
+    """A pool's size, stride and padding. `ceil_mode` makes room for a last window that starts inside the input."""
+    _require(max(node.get("dilations", [1])) == 1 and node.output_count == 1, "dilation, or an output of indices")
+    size, stride = tuple(node.get("kernel_shape")), tuple(node.get("strides", (1, 1)))
+    padding = _padding(node, size, stride)
+    if node.get("ceil_mode") and padding:
+        padding = [[start, min(end + step - 1, span - 1)] for (start, end), step, span in zip(padding, stride, size)]
+    return size, stride, padding
+
+
 @_converts("MaxPool")
 def _max_pool(build: Builder, node: Node) -> Tensor:
-    x, size, stride = _nhwc(build, node.x), tuple(node.get("kernel_shape")), tuple(node.get("strides", (1, 1)))
-    _require(max(node.get("dilations", [1])) == 1 and node.output_count == 1, "dilation, or an output of indices")
-    padding = _padding(node, size, stride)
-    if node.get("ceil_mode") and padding:  # room for a last, partial window, if it starts inside the input
-        padding = [[start, min(end + step - 1, span - 1)] for (start, end), step, span in zip(padding, stride, size)]
-    return _nchw(build, build.pool("MAX_POOL_2D", x, size, stride, padding))
+    return _nchw(build, build.pool("MAX_POOL_2D", _nhwc(build, node.x), *_window(node)))
 
 
 @_converts("AveragePool")
 def _average_pool(build: Builder, node: Node) -> Tensor:
-    x, size, stride = _nhwc(build, node.x), tuple(node.get("kernel_shape")), tuple(node.get("strides", (1, 1)))
-    padding = _padding(node, size, stride)
-    if node.get("ceil_mode") and padding:
-        spare = (np.sum(padding, axis=1) + x.shape[1:3] - size) % stride
-        _require(not spare.any(), "ceil_mode with a partial window")
-    if padding and np.any(padding) and not node.get("count_include_pad"):
-        _require(padding == shapes.same_padding(x.shape[1:3], size, stride), "padding that the average leaves out")
-        padding = None
-    return _nchw(build, build.pool("AVERAGE_POOL_2D", x, size, stride, padding))
+    x, (size, stride, padding) = _nhwc(build, node.x), _window(node)
+    same = shapes.same_padding(x.shape[1:3], size, stride)
+    counted = (_padding(node, size, stride) or same) if node.get("count_include_pad") else [[0, 0], [0, 0]]
+    padding = padding or same
+    if padding == same and np.any(same) and not np.any(counted):
+        return _nchw(build, build.pool("AVERAGE_POOL_2D", x, size, stride))
+    y = build.pool("AVERAGE_POOL_2D", x, size, stride, padding)
+    gains = []  # make up for the zeros that do not count, along each axis
+    for axis, (before, after) in enumerate(counted):
+        starts = np.arange(y.shape[1 + axis]) * stride[axis] - padding[axis][0]
+        gains.append(size[axis] / (np.minimum(starts + size[axis], x.shape[1 + axis] + after) - starts.clip(-before)))
+    gain = np.outer(*gains)[None, :, :, None]
+    return _nchw(build, y if np.all(gain == 1) else build.op("MUL", y, gain))
+
+
+@_converts("SpaceToDepth")
+def _space_to_depth(build: Builder, node: Node) -> Tensor:
+    return _nchw(build, build.op("SPACE_TO_DEPTH", _nhwc(build, node.x), blockSize=node.get("blocksize")))
+
+
+@_converts("DepthToSpace")
+def _depth_to_space(build: Builder, node: Node) -> Tensor:
+    x, block = _nhwc(build, node.x), node.get("blocksize")
+    _require(x.shape[3] ** 2 <= shapes.MAX_TENSOR_SIZE, f"an input of {x.shape[3]} channels")
+    channels = np.arange(x.shape[3])
+    if node.get("mode", "DCR") == "CRD":
+        return _nchw(build, build.depth_to_space(x, channels.reshape(-1, block, block)))
+    return _nchw(build, build.depth_to_space(x, channels.reshape(block, block, -1).transpose(2, 0, 1)))
 
 
 @_converts("BatchNormalization")
@@ -214,33 +269,56 @@ def _batch_normalization(build: Builder, node: Node) -> Tensor:
     return build.op("ADD", build.op("MUL", node.x, scale.reshape(shape)), (bias - mean * scale).reshape(shape))
 
 
+# Where output pixel `i` of `new` lies in an input of `old`, and which pixel is nearest to that.
+_GRIDS: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
+    "asymmetric": lambda i, old, new: i * old / new,
+    "half_pixel": lambda i, old, new: (i + 0.5) * old / new - 0.5,
+    "pytorch_half_pixel": lambda i, old, new: (i + 0.5) * old / new - 0.5 if new > 1 else i,
+    "tf_half_pixel_for_nn": lambda i, old, new: (i + 0.5) * old / new,
+    "align_corners": lambda i, old, new: i * (old - 1) / max(new - 1, 1),
+}
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+}
+_TFLITE_GRIDS = {
+    "half_pixel": ({"halfPixelCenters": True}, "round_prefer_ceil"),
+    "asymmetric": ({}, "floor"),
+    "align_corners": ({"alignCorners": True}, "round_prefer_ceil"),
+}
+
+
 @_converts("Resize", "Upsample")
 def _resize(build: Builder, node: Node) -> Tensor:
-    x, is_old = node.x, node.opset < 11
-    _require(node.get("axes") is None and not node.get("antialias"), "axes or antialias")
-    target = node.get("sizes", [], 3)
-    if not len(target):
-        target = np.multiply(node.get("scales", None, 1 if is_old else 2), x.shape)
-    _require(tuple(target[:2]) == x.shape[:2], "resizing the channels")
-    size = [int(side) for side in target[2:]]
+    """Takes whichever of TFLite's three grids reads the very same pixels."""
+    x, size, is_old = _nhwc(build, node.x), _resize_target(node), node.opset < 11
     mode = node.get("mode", "nearest")
     grid = node.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
     rounding = node.get("nearest_mode", "floor" if is_old else "round_prefer_floor")
-    _require(grid in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"), f"the mode {grid}")
-    _require(np.array_equal(size, target[2:]), "a scale that gives a fractional size")
-    is_centred, image = grid.endswith("half_pixel"), _nhwc(build, x)
-    if mode in ("linear", "bilinear"):
-        resized = build.op(
-            "RESIZE_BILINEAR", image, size, halfPixelCenters=is_centred, alignCorners=grid == "align_corners"
-        )
-        return _nchw(build, resized)
-    factor = (size[0] // x.shape[2], size[1] // x.shape[3])
-    is_floor = grid == "asymmetric" and rounding == "floor"
-    if mode == "nearest" and size == [x.shape[2] * factor[0], x.shape[3] * factor[1]]:
-        _require(is_floor or (is_centred and rounding.startswith("round")), f"{grid} with {rounding}")
-        return _nchw(build, build.upsample(image, factor))
-    _require(mode == "nearest" and is_floor, f"{mode} resizing with {grid}")
-    return _nchw(build, build.op("RESIZE_NEAREST_NEIGHBOR", image, size))
+    _require(mode in ("nearest", "linear", "bilinear") and grid in _GRIDS, f"{mode} resizing with {grid}")
+
+    def sources(grid: str, rounding: str) -> np.ndarray:
+        places = [_GRIDS[grid](np.arange(new), old, new).clip(0, old - 1) for old, new in zip(x.shape[1:3], size)]
+        return _ROUNDINGS[rounding](np.concatenate(places)) if mode == "nearest" else np.concatenate(places)
+
+    for own_grid, (options, own_rounding) in _TFLITE_GRIDS.items():
+        if np.array_equal(sources(own_grid, own_rounding), sources(grid, rounding)):
+            kind = "RESIZE_NEAREST_NEIGHBOR" if mode == "nearest" else "RESIZE_BILINEAR"
+            return _nchw(build, build.op(kind, x, size, **options))
+    raise NotImplementedError(f"{mode} resizing with {grid} and {rounding} is not supported at these sizes")
+
+
+def _resize_target(node: Node) -> list[int]:
+    _require(not node.get("antialias"), "antialias")
+    _require(node.get("keep_aspect_ratio_policy", "stretch") == "stretch", "keep_aspect_ratio_policy")
+    target, axes, sizes = np.array(node.x.shape, float), node.get("axes", [0, 1, 2, 3]), node.get("sizes", [], 3)
+    target[axes] = sizes if len(sizes) else target[axes] * node.get("scales", None, 1 if node.opset < 11 else 2)
+    _require(tuple(target[:2]) == node.x.shape[:2], "resizing the channels")
+    _require(not (target % 1).any(), "a scale that gives a fractional size")
+    _require(1 <= target.min() <= target.max() <= 4 * MAX_IMAGE_SIDE, f"a size of {target[3]:g}x{target[2]:g}")
+    return [int(side) for side in target[2:]]
 
 
 @_converts("Pad")
@@ -251,7 +329,7 @@ def _pad(build: Builder, node: Node) -> Tensor:
     _require(mode in ("constant", "reflect") and amounts.min() >= 0, f"negative or {mode} padding")
     if mode == "reflect":
         return build.op("MIRROR_PAD", x, amounts)
-    return build.pad(x, amounts.tolist(), np.asarray(node.get("value", 0.0, 2)).item())
+    return build.pad(x, amounts.tolist(), node.number("value", 0.0, 2))
 
 
 @_converts("Reshape")
@@ -275,7 +353,16 @@ def _unsqueeze(build: Builder, node: Node) -> Tensor:
 @_converts("Expand")
 def _expand(build: Builder, node: Node) -> Tensor:
     shape = np.broadcast_shapes(node.x.shape, tuple(node.get("shape", position=1)))
-    return node.x if shape == node.x.shape else build.op("MUL", node.x, np.ones(shape, np.float32))
+    return node.x if shape == node.x.shape else build.op("MUL", node.x, np.broadcast_to(np.float32(1), shape))
+
+
+@_converts("Tile")
+def _tile(build: Builder, node: Node) -> Tensor:
+    x = node.x
+    for axis, count in enumerate(node.get("repeats", position=1)):
+        _require(count <= _MOST_PIECES, f"repeating more than {_MOST_PIECES} times")
+        x = build.concat([x] * count, axis)
+    return x
 
 
 @_converts("Split")
@@ -287,14 +374,16 @@ def _split(build: Builder, node: Node) -> list[Tensor]:
 
 @_converts("Slice")
 def _slice(build: Builder, node: Node) -> Tensor:
-    starts, ends = node.get("starts", position=1), node.get("ends", position=2)
-    parts = [slice(None)] * len(node.x.shape)
-    for axis, *bounds in zip(
-        node.get("axes", range(len(starts)), 3), starts, ends, node.get("steps", [1] * len(starts), 4)
-    ):
-        _require(bounds[2] > 0, "a negative step")
-        parts[axis] = slice(*map(int, bounds))
-    return build.slice(node.x, parts)
+    x, starts, ends = node.x, node.get("starts", position=1), node.get("ends", position=2)
+    axes, steps = node.get("axes", range(len(starts)), 3), node.get("steps", [1] * len(starts), 4)
+    parts = [slice(None)] * len(x.shape)
+    for axis, *bounds in zip(axes, starts, ends, steps):
+        part = slice(*map(int, bounds))
+        if part.step < 0:
+            x = _take(build, x, axis, np.arange(*part.indices(x.shape[axis])))
+        else:
+            parts[axis] = part
+    return build.slice(x, parts)
 
 
 @_converts("Gather")
@@ -302,9 +391,16 @@ def _gather(build: Builder, node: Node) -> Tensor:
     x = node.x
     axis = node.get("axis", 0) % len(x.shape)
     indices = node.get("indices", position=1) % x.shape[axis]
-    runs = np.split(indices.reshape(-1), np.flatnonzero(np.diff(indices.reshape(-1)) != 1) + 1)
-    picked = build.concat([build.narrow(x, axis, int(run[0]), int(run[-1]) + 1) for run in runs], axis)
+    picked = _take(build, x, axis, np.ravel(indices))
     return build.reshape(picked, [*x.shape[:axis], *np.shape(indices), *x.shape[axis + 1 :]])
+
+
+def _take(build: Builder, x: Tensor, axis: int, indices: np.ndarray) -> Tensor:
+    """A slice for each run of indices, since GATHER stays on the CPU."""
+    breaks = np.flatnonzero(np.diff(indices) != 1) + 1
+    _require(len(breaks) < _MOST_PIECES, f"picking more than {_MOST_PIECES} separate parts")
+    runs = np.split(indices, breaks)
+    return build.concat([build.narrow(x, axis, int(run[0]), int(run[-1]) + 1) for run in runs], axis)
 
 
 @_converts("Gemm")

@@ -2,172 +2,191 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from od_edgetpu.errors import InputError
-from od_edgetpu.files import require_file
 from od_edgetpu.graph.builder import Builder
-from od_edgetpu.graph.flatbuffer import MAX_MODEL_BYTES
-from od_edgetpu.graph.model import Graph, Tensor
-from od_edgetpu.options import ConvertOptions, Size
-from od_edgetpu.preprocessing import Preprocessing
-from od_edgetpu.rewrites.layout import TO_NCHW
-from od_edgetpu.sources.detector import Description, Network
+from od_edgetpu.graph.model import FLOAT, Graph, Shape, Tensor
+from od_edgetpu.options import ConvertOptions, ExportOptions, Size
+from od_edgetpu.sources.detector import Description, Network, Probes
+from od_edgetpu.sources.onnx import file
+from od_edgetpu.sources.onnx.constants import FOLDED, Folder, to_array
 from od_edgetpu.sources.onnx.ops import OPS, Node, Value
 from od_edgetpu.sources.retarget import nearest_sizes
+from od_edgetpu.sources.whole_model import as_network, require_one_input, static_shape
 
 _OTHER_TASKS = {"segment": "segmentation", "pose": "pose", "obb": "oriented-box", "classify": "classification"}
-_NMS_OPS = ("NonMaxSuppression", "TopK", "EfficientNMS_TRT")
-
-
-def _onnx() -> Any:
-    try:
-        import onnx
-    except ImportError:
-        raise InputError('Reading ONNX needs the onnx package. Run `pip install ".[onnx]"` in the project.') from None
-    return onnx
-
-
-def _load(path: Path) -> Any:
-    from google.protobuf.message import DecodeError
-
-    onnx = _onnx()
-    require_file(path, "ONNX model", MAX_MODEL_BYTES)
-    try:
-        model = onnx.load(str(path), format="protobuf")
-    except DecodeError:
-        model = None
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise InputError(f"{path}: cannot read its external weights ({error}). Keep them beside the model.") from None
-    if model is None or not model.graph.output or not model.opset_import:
-        raise InputError(f"{path}: this is not a whole ONNX model; it may be truncated. Copy or export it again.")
-    return model
-
-
-def _metadata(model: Any, key: str) -> Any:
-    """Ultralytics stores Python literals, which are YAML too."""
-    text = next((entry.value for entry in model.metadata_props if entry.key == key), "")
-    try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError):
-        return None
-
-
-def _image_input(model: Any, path: Path) -> tuple[Any, list[int], bool]:
-    """The input, its height, width and channels (0 where open), and whether it is NCHW."""
-    constants = {initializer.name for initializer in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in constants]
-    shape = [max(axis.dim_value, 0) for axis in inputs[0].type.tensor_type.shape.dim] if len(inputs) == 1 else []
-    if len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
-        raise InputError(f"{path}: the model must take a single image, with 1 or 3 channels. Export it with one input.")
-    if shape[0] > 1:
-        raise InputError(f"{path}: the model is fixed to batches of {shape[0]}. Export it with a batch size of 1.")
-    is_nchw = shape[1] in (1, 3)
-    return inputs[0], [*shape[2:], shape[1]] if is_nchw else shape[1:], is_nchw
-
-
-def _native_size(model: Any, path: Path) -> Size | None:
-    height, width, _ = _image_input(model, path)[1]
-    if height and width:
-        return Size(width, height)
-    stated = _metadata(model, "imgsz")
-    is_pair = isinstance(stated, list) and [type(side) for side in stated] == [int, int]
-    return Size(stated[1], stated[0]) if is_pair else None
+_SELECTIONS = ("NonMaxSuppression", "TopK", "EfficientNMS_TRT")
+_STANDARD_DOMAINS = ("", "ai.onnx")
+# What NumPy and the converters raise on a node whose inputs or attributes make no sense.
+_BAD_NODE = (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RuntimeError)
 
 
 def describe(options: ConvertOptions) -> Description:
     assert options.model
-    model = _load(options.model)
-    description = Description("YOLO (ONNX)", options.image_size or _native_size(model, options.model))
-    names = _metadata(model, "names")
-    if isinstance(names, dict) and list(names) == list(range(len(names))):
-        names = list(names.values())
-    if isinstance(names, list) and all(isinstance(name, (str, int)) for name in names):
-        description.labels, description.num_classes = [str(name) for name in names], len(names)
-    task = _OTHER_TASKS.get(str(_metadata(model, "task")))
-    if task:
+    model = file.load_model(options.model)
+    description = Description("YOLO (ONNX)", options.image_size, labels=file.class_names(model))
+    description.num_classes = len(description.labels) if description.labels else None
+    if task := _OTHER_TASKS.get(file.metadata(model, "task")):
         description.problems.append(
-            f"{options.model}: this is a {task} model, and only box detectors can end in the post-process op. "
+            f"{options.model}: this model is for {task}, and only box detectors can end in the post-process op. "
             "Export a detection model, or use `od-edgetpu convert` to keep its raw outputs."
         )
+    try:
+        description.size = options.image_size or _size_of(_input_shape(model, options))
+    except InputError as error:
+        description.problems.append(str(error))
     return description
 
 
 def read_network(options: ConvertOptions) -> Network:
+    assert options.model
+    model = file.load_model(options.model)
+    return _network(model, [output.name for output in model.graph.output], options)
+
+
+def read_detector(options: ExportOptions, probes: Probes) -> Network:
+    """Without the model's own choice of boxes, which the post-process op replaces."""
+    assert options.model
+    model = file.load_model(options.model)
+    return _network(model, _outputs_before_selection(model, _image_input(model, options.model).name), options)
+
+
+def _image_input(model: Any, path: Path) -> Any:
+    constants = {initializer.name for initializer in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    require_one_input(path, [value.name for value in inputs])
+    return inputs[0]
+
+
+def _declared_shape(image: Any) -> list[int | None]:
+    return [axis.dim_value if axis.dim_value > 0 else None for axis in image.type.tensor_type.shape.dim]
+
+
+def _input_shape(model: Any, options: ConvertOptions) -> Shape:
+    assert options.model
+    declared = _declared_shape(_image_input(model, options.model))
+    return static_shape(options.model, declared, options.image_size or file.training_size(model))
+
+
+def _size_of(shape: Shape) -> Size:
+    return Size(shape[2], shape[1]) if shape[3] in (1, 3) else Size(shape[3], shape[2])
+
+
+def _outputs_before_selection(model: Any, image: str) -> list[str]:
+    """The last tensor that all of an NMS or top-k tail comes from. Without one, the model's own outputs."""
+    outputs = [output.name for output in model.graph.output]
+    computed, nodes = {image}, []
+    for node in model.graph.node:
+        if node.op_type != "Shape" and not computed.isdisjoint(node.input):
+            computed.update(node.output)
+            nodes.append(node)
+    first = next((at for at, node in enumerate(nodes) if node.op_type in _SELECTIONS), -1)
+    needed = computed.intersection(outputs)
+    for at, node in reversed(list(enumerate(nodes))):
+        if at < first and len(needed) == 1:
+            return list(needed)
+        if not needed.isdisjoint(node.output):
+            if node.op_type == "Conv":
+                break
+            needed = needed.difference(node.output).union(computed.intersection(node.input))
+    return outputs
+
+
+def _network(model: Any, outputs: list[str], options: ConvertOptions) -> Network:
     path = options.model
     assert path
-    model = _load(path)
-    source, (height, width, channels), is_nchw = _image_input(model, path)
-    size = _native_size(model, path) or options.image_size
-    if size is None:
-        raise InputError(f"{path}: the model leaves its input size open. Give one, such as --image_size=640x640.")
-    image = Tensor(source.name, (1, height or size.height, width or size.width, channels))
-    graph = Graph([image])
-    build = Builder(graph, source.name)
-    values: dict[str, Value] = {source.name: build.op("TRANSPOSE", image, TO_NCHW) if is_nchw else image}
-    onnx = _onnx()
-    for proto in model.graph.initializer:
-        values[proto.name] = _widened(onnx.numpy_helper.to_array(proto))
-    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
-    for proto in model.graph.node:
-        build.scope = (proto.name or proto.output[0]).lstrip("/")
-        try:
-            values.update(zip(proto.output, _convert(build, proto, values, opset)))
-        except (NotImplementedError, ValueError, KeyError, IndexError) as error:
-            raise InputError(_refusal(path, proto, error, None if height and width else size)) from None
-    graph.outputs = [build.constant(values[output.name]) for output in model.graph.output]
-    for tensor, output in zip(graph.outputs, model.graph.output):
-        tensor.name = build.unique_name(output.name)
+    source = _image_input(model, path)
+    image = Tensor(source.name, _input_shape(model, options))
+    is_open = None in _declared_shape(source)[1:]
+    converter = _Converter(model, image, path, _size_of(image.shape) if is_open else None)
+    converter.add(model.graph, outputs)
+    graph = converter.build.graph
+    for name in outputs:
+        tensor = converter.values[name]
+        if isinstance(tensor, Tensor):  # an output that ignores the image has no use on a device
+            tensor.name = name
+            graph.outputs.append(tensor)
     graph.prune()
-    takes_bytes = source.type.tensor_type.elem_type == onnx.TensorProto.UINT8
-    preprocessing = Preprocessing(
-        std=(1.0 if takes_bytes else 255.0,) * 3,
-        channel_order="gray" if channels == 1 else "rgb",
-        assumed=not takes_bytes,
-    )
-    return Network(graph, preprocessing, "ONNX")
+    if not graph.ops:
+        raise InputError(f"{path}: the model computes nothing from its input. Export it again.")
+    takes_bytes = source.type.tensor_type.elem_type == file.onnx_package().TensorProto.UINT8
+    return as_network(path, graph, "ONNX", takes_bytes)
 
 
-def _refusal(path: Path, proto: Any, error: Exception, chosen_size: Size | None) -> str:
-    if proto.op_type in _NMS_OPS:
-        fix = "Export the model without NMS or end-to-end post-processing (Ultralytics: nms=False end2end=False)."
-    elif proto.op_type.startswith(("Quantize", "Dequantize", "QLinear", "DynamicQuantize")):
-        fix = "Give the float model, from before it was quantized."
-    elif chosen_size and not isinstance(error, NotImplementedError) and any(side % 32 for side in chosen_size):
-        fix = f"Its strides may not divide {chosen_size}: try {nearest_sizes(chosen_size, 32)}."
-    else:
-        fix = "Replace it in the model, or cut the graph before it with onnx.utils.extract_model."
-    return f"{path}: cannot convert the {proto.op_type} op of node '{proto.name or proto.output[0]}' ({error}). {fix}"
+class _Converter:
+    def __init__(self, model: Any, image: Tensor, path: Path, chosen_size: Size | None) -> None:
+        self.build = Builder(Graph([image]))
+        self.values: dict[str, Value] = {image.name: image}
+        self._path, self._chosen_size = path, chosen_size
+        self._opset = max((it.version for it in model.opset_import if it.domain in _STANDARD_DOMAINS), default=1)
+        self._folder = Folder(self._opset, sum(len(weights.raw_data) // 2 for weights in model.graph.initializer))
 
+    def add(self, graph: Any, outputs: list[str]) -> None:
+        """Converts the nodes in order, until `outputs` are known."""
+        for weights in graph.initializer:
+            self.values[weights.name] = self._weights(weights)
+        for node in graph.node:
+            if all(name in self.values for name in outputs):
+                break
+            self.build.scope = (node.name or node.output[0]).lstrip("/")
+            try:
+                self.values.update(zip(node.output, self._convert(node)))
+            except InputError:
+                raise
+            except _BAD_NODE as error:
+                raise self._refusal(node, error) from None
+        if not all(name in self.values for name in outputs):
+            raise file.damaged(self._path)
 
-def _widened(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+    def _weights(self, proto: Any) -> np.ndarray:
+        with contextlib.suppress(*_BAD_NODE):
+            weights = to_array(proto)
+            if weights.dtype != FLOAT or not np.isnan(weights).any():
+                return weights
+        raise InputError(
+            f"{self._path}: the weights {proto.name} are damaged or not numbers. Export the model again, "
+            "from an earlier checkpoint if its training diverged."
+        )
 
+    def _convert(self, node: Any) -> list[Any]:
+        if missing := [name for name in node.input if name and name not in self.values]:
+            raise ValueError(f"nothing before it computes {missing[0]}")
+        inputs = [self.values[name] if name else None for name in node.input]
+        constants = {name: value for name, value in zip(node.input, inputs) if isinstance(value, np.ndarray)}
+        computed = [value for value in inputs if isinstance(value, Tensor)]
+        op_type = node.op_type if node.domain in _STANDARD_DOMAINS else None
+        if op_type in FOLDED and not computed:
+            return self._folder.fold(node, constants)
+        attributes = {it.name: file.onnx_package().helper.get_attribute_value(it) for it in node.attribute}
+        if op_type == "If" and not computed:  # PyTorch writes one for a squeeze of a dynamic axis
+            branch = attributes["then_branch" if inputs[0] else "else_branch"]
+            self.add(branch, [output.name for output in branch.output])
+            return [self.values[output.name] for output in branch.output]
+        if op_type not in OPS:
+            raise NotImplementedError("it is not among the supported ops")
+        if not computed:
+            raise NotImplementedError("it is not supported on constants alone")
+        if op_type not in ("Cast", "Identity") and any(tensor.dtype != FLOAT for tensor in computed):
+            raise NotImplementedError("computing with the result of an ArgMax is not supported")
+        result = OPS[op_type](self.build, Node(inputs, attributes, len(node.output), self._opset))
+        return result if isinstance(result, list) else [result]
 
-def _convert(build: Builder, proto: Any, values: dict[str, Value], opset: int) -> list[Value]:
-    onnx = _onnx()
-    inputs = [values[name] if name else None for name in proto.input]
-    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in proto.attribute}
-    if proto.op_type == "Constant" and "value" in attributes:
-        return [_widened(onnx.numpy_helper.to_array(attributes["value"]))]
-    is_standard = proto.domain in ("", "ai.onnx")
-    if is_standard and not any(isinstance(value, Tensor) for value in inputs) and proto.op_type not in ("If", "Loop"):
-        # Shape arithmetic and grids: known now, since the input size is.
-        feeds = {name: values[name] for name in proto.input if name}
-        return [_widened(np.asarray(result)) for result in _evaluator()(proto, opsets={"": opset}).run(None, feeds)]
-    if not is_standard or proto.op_type not in OPS:
-        raise NotImplementedError("it is not among the supported ops")
-    result = OPS[proto.op_type](build, Node(inputs, attributes, len(proto.output), opset))
-    return result if isinstance(result, list) else [result]
-
-
-@functools.cache
-def _evaluator() -> Any:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and simplified models never need it
-
-    return ReferenceEvaluator
+    def _refusal(self, node: Any, error: Exception) -> InputError:
+        size = self._chosen_size
+        if node.op_type in _SELECTIONS:
+            fix = "Export the model without its NMS or end-to-end post-processing."
+        elif node.op_type.startswith(("Quantize", "Dequantize", "QLinear", "DynamicQuantize")):
+            fix = "Give the float model, from before it was quantized."
+        elif size and not isinstance(error, NotImplementedError) and any(side % 32 for side in size):
+            fix = f"Its strides may not divide {size}: try {nearest_sizes(size, 32)}."
+        else:
+            fix = "Replace it in the model, or cut the graph before it with onnx.utils.extract_model."
+        cause = " ".join(str(error).split())
+        return InputError(
+            f"{self._path}: cannot convert the {node.op_type} op of node '{node.name or node.output[0]}' ({cause}). {fix}"
+        )

@@ -1,0 +1,75 @@
+"""Opening an ONNX file, and what it says of itself."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from od_edgetpu.errors import InputError
+from od_edgetpu.files import require_file
+from od_edgetpu.graph.flatbuffer import MAX_ENTRIES, MAX_MODEL_BYTES
+from od_edgetpu.options import Size
+
+_LONGEST_LITERAL = 1 << 20  # characters; 20,000 class names fit
+
+
+def onnx_package() -> Any:
+    try:
+        import onnx
+    except ImportError:
+        raise InputError('Reading ONNX needs the onnx package. Run `pip install ".[onnx]"` in the project.') from None
+    return onnx
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path}: this is not a whole ONNX model; it may be truncated. Copy or export it again.")
+
+
+def load_model(path: Path) -> Any:
+    from google.protobuf.message import DecodeError
+
+    onnx = onnx_package()
+    require_file(path, "ONNX model", MAX_MODEL_BYTES)
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        raise damaged(path) from None
+    if not model.graph.output or not model.opset_import or not all(node.output for node in model.graph.node):
+        raise damaged(path)
+    if len(model.graph.node) > MAX_ENTRIES:
+        raise InputError(f"{path}: the model has more than {MAX_ENTRIES:,} nodes. Use a smaller one.")
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path}: cannot read its external weights ({cause}). Keep them beside the model.") from None
+    return model
+
+
+def metadata(model: Any, key: str) -> str:
+    return next((entry.value for entry in model.metadata_props if entry.key == key), "")
+
+
+def _literal(model: Any, key: str) -> Any:
+    """Ultralytics stores Python literals."""
+    try:
+        return ast.literal_eval(metadata(model, key)[:_LONGEST_LITERAL])
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return None
+
+
+def class_names(model: Any) -> list[str | None] | None:
+    names = _literal(model, "names")
+    if isinstance(names, dict):
+        by_id = {str(key): name for key, name in names.items()}
+        names = [by_id.get(str(index)) for index in range(len(names))]
+    if not isinstance(names, list) or not names or not all(isinstance(name, (str, int)) for name in names):
+        return None
+    return [str(name) for name in names]
+
+
+def training_size(model: Any) -> Size | None:
+    sides = _literal(model, "imgsz")
+    is_pair = isinstance(sides, (list, tuple)) and [type(side) for side in sides] == [int, int]
+    return Size(sides[1], sides[0]) if is_pair and min(sides) > 0 else None
