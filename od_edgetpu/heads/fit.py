@@ -51,10 +51,9 @@ class _Rows:
     def _columns(self, output: np.ndarray, rows: int) -> np.ndarray:
         """[rows, columns], with no columns if the output has another number of rows."""
         output = np.atleast_2d(output)
+        axes = [-2, -1] if self.columns_first else [-1, -2]  # the shape tells, unless it is square
         if output.ndim > 3:
             axes = [-3 if self.columns_first else -1]
-        else:  # the shape tells, unless it is square
-            axes = [-2, -1] if self.columns_first else [-1, -2]
         for axis in axes:
             if output.size == rows * output.shape[axis]:
                 return np.moveaxis(output, axis, -1).reshape(rows, -1)

@@ -186,7 +186,5 @@ class _Converter:
             fix = f"Its strides may not divide {size}: try {nearest_sizes(size, 32)}."
         else:
             fix = "Replace it in the model, or cut the graph before it with onnx.utils.extract_model."
-        cause = " ".join(str(error).split())
-        return InputError(
-            f"{self._path}: cannot convert the {node.op_type} op of node '{node.name or node.output[0]}' ({cause}). {fix}"
-        )
+        name, cause = node.name or node.output[0], " ".join(str(error).split())
+        return InputError(f"{self._path}: cannot convert the {node.op_type} op of node '{name}' ({cause}). {fix}")
