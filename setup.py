@@ -17,7 +17,15 @@ EXTRAS = {
     "tfds": ["tensorflow-datasets>=4.9"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
-EXTRAS["test"] = [*EXTRAS["all"], "pytest", "hypothesis", "onnxruntime", "opencv-python-headless<5"]
+EXTRAS["test"] = [
+    *EXTRAS["all"],
+    "pytest",
+    "hypothesis",
+    "ipykernel",
+    "nbclient",
+    "onnxruntime",
+    "opencv-python-headless<5",
+]
 EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "types-PyYAML"]
 
 setup(
@@ -43,6 +51,7 @@ setup(
         "protobuf>=3.20",
         "pycocotools",
         "pyyaml",
+        "scipy",
         "tensorflow>=2.15,<2.21",
         "tf-slim",
         "threadpoolctl",
