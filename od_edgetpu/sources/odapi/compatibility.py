@@ -54,7 +54,8 @@ def _restore_tensorflow_names() -> None:
     for name in ("cond", "case", "Assert", "while_loop"):  # tf_slim and the API's augmentations look for them here
         vars(control_flow_ops).setdefault(name, getattr(tf.compat.v1, name))
     if not hasattr(tf.compat.v1, "estimator"):  # gone since 2.16; only the API's TensorFlow 1 code uses it
-        importlib.import_module("tensorflow.compat.v1").estimator = _Placeholder("tensorflow_estimator.estimator")
+        v1: Any = importlib.import_module("tensorflow.compat.v1")
+        v1.estimator = _Placeholder("tensorflow_estimator.estimator")
 
 
 def _restore_evaluation_names() -> None:

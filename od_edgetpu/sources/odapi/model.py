@@ -65,7 +65,7 @@ def _trace(model: Any, ssd: Any, size: Size, channels: int) -> tuple[Any, list[A
     import tensorflow as tf
 
     generate = model._anchor_generator.generate
-    anchors = []
+    anchors: list[Any] = []
 
     def generate_eagerly(*args: Any, **keywords: Any) -> Any:
         with tf.init_scope():
