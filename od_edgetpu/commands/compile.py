@@ -6,6 +6,7 @@ import argparse
 
 from od_edgetpu.bundle.folder import compile_folder
 from od_edgetpu.commands.option_flags import add_option_flags
+from od_edgetpu.commands.outcome import print_outcome
 from od_edgetpu.errors import ExitStatus
 from od_edgetpu.options import ConvertOptions, build_options, parse_path
 
@@ -19,6 +20,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> ExitStatus:
     options = build_options(ConvertOptions, {name: getattr(arguments, name) for name in _FLAGS})
-    report = compile_folder(arguments.folder, options)
-    print(report.summary())
-    return ExitStatus.DONE if report.passed else ExitStatus.CHECK_FAILED
+    return print_outcome(compile_folder(arguments.folder, options))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -24,6 +26,7 @@ COMMANDS = {
     "launch": "Run an unmodified training script with the --edgetpu_* flags.",
     "doctor": "Check the installation.",
 }
+_PIPE_CLOSED = 141  # as a shell reports SIGPIPE, which Windows does not define
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,6 +37,22 @@ class _Parser(argparse.ArgumentParser):
 def dispatch(argv: list[str]) -> int:
     # Being terminated unwinds like Ctrl-C, so that staged files and child processes are cleaned up.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is; a label or a path may have any character
+    try:
+        return _status(argv)
+    except BrokenPipeError:
+        if argv[:1] == ["launch"]:  # the pipe may be any of the training script's
+            raise
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for stream in (sys.stdout, sys.stderr):  # Python flushes both again when it exits
+            os.dup2(nowhere, stream.fileno())
+        return _PIPE_CLOSED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _status(argv: list[str]) -> int:
     try:
         return _run(argv)
     except InputError as error:
@@ -43,7 +62,7 @@ def dispatch(argv: list[str]) -> int:
         notice("Interrupted.")
         return 128 + signal.SIGINT
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        print(end="", flush=True)  # a closed pipe shows only when the buffer is written
 
 
 def _run(argv: list[str]) -> int:

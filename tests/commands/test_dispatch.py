@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from od_edgetpu.commands.dispatch import dispatch
+from tests.data.writers import example, write_records
+from tests.device.colours import colour_model, picture
+
+COMMAND = [sys.executable, "-m", "od_edgetpu"]
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(colour_model())
+
+
+@pytest.mark.parametrize(
+    "arguments, closed, still_open",
+    [(["inspect", "model.tflite"], "stdout", "stderr"), (["inspect", "absent.tflite"], "stderr", "stdout")],
+)
+def test_a_closed_pipe_ends_the_command_quietly(tmp_path, monkeypatch, arguments, closed, still_open):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        done = subprocess.run([*COMMAND, *arguments], cwd=tmp_path, **{closed: pipe, still_open: subprocess.PIPE})
+    assert (done.returncode, getattr(done, still_open)) == (141, b"")
+
+
+def test_a_label_that_the_terminal_cannot_encode_is_escaped(tmp_path, monkeypatch):
+    (tmp_path / "labels.txt").write_text("赤\ngrün\nblue", "utf-8")
+    records = write_records(tmp_path / "val.record", [example(*picture([(0, 0, 0, 255)]), ids=[1])])
+    with (tmp_path / "terminal").open("w", encoding="ascii") as terminal, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal)
+        flags = [f"--eval={records}", f"--label_map={tmp_path / 'labels.txt'}"]
+        assert dispatch(["evaluate", str(tmp_path / "model.tflite"), *flags]) == 0
+    assert (tmp_path / "terminal").read_text().split()[-3:] == ["100.00", "1", r"\u8d64"]
