@@ -31,11 +31,11 @@ def convert(options: ConvertOptions) -> Report:
     report = Report("model", network.architecture, {"model": str(options.model)}, labels=labels)
     for position in drop_output_transposes(network.graph):
         output = network.graph.outputs[position]
-        report.warnings.append(f"The output {output.name} is now {list(output.shape)}, with its channels last.")
+        report.warnings.append(f"The channels of `{output.name}` come last now: its shape is {list(output.shape)}.")
 
     job = Job(options, network, report, calibration)
     quantized = job.quantize(job.rewrite(network.graph), AnyOutputs())
-    reference = job.reference(network.graph)
+    reference, size, resize = job.reference(network.graph), network.size, network.preprocessing.resize
     return job.finish(
-        quantized, evaluation, lambda model, sample: verify_outputs(reference, model, network.size, sample)
+        quantized, evaluation, lambda model, sample: verify_outputs(reference, model, size, resize, sample)
     )

@@ -29,8 +29,8 @@ def verify_outputs(
     reference: Callable[[np.ndarray], Sequence[np.ndarray]],
     written: bytes,
     size: Size,
+    resize: str,
     sample: Sample,
-    resize: str = "stretch",
 ) -> Verification:
     """`reference` gives the float outputs, in the written model's order, for RGB bytes [H, W, 3] of `size`."""
     graph = flatbuffer.read(written, "the written model")

@@ -25,7 +25,7 @@ def verify(tmp_path):
             values = change(pixels[None].astype(np.float32))
             return [values, values.mean(axis=(1, 2))]
 
-        return verify_outputs(reference, flatbuffer.write(graph), Size(16, 16), sample)
+        return verify_outputs(reference, flatbuffer.write(graph), Size(16, 16), "stretch", sample)
 
     return run
 
