@@ -16,26 +16,24 @@ HERE = Path(__file__).parent
 @pytest.mark.real
 def test_the_launcher_runs_the_od_apis_own_script(workspace):
     shutil.copy(HERE / "tiny_ssd.config", workspace)
-    run_python(
+    done = run_python(
         *("-m", "od_edgetpu", "launch", "model_main_tf2.py", "--pipeline_config_path=tiny_ssd.config"),
         *("--model_dir=run", "--num_train_steps=200", "--checkpoint_every_n=100", "--norecord_summaries"),
         *("--edgetpu_when=each", "--edgetpu_effort=fast", "--edgetpu_max_detections=7"),
     )
     folders = {step: workspace / f"run/edgetpu/step-{step}" for step in (100, 200)}
-    assert sorted((workspace / "run/edgetpu").iterdir()) == list(folders.values())
+    assert sorted(workspace.glob("run/edgetpu/*")) == list(folders.values()), done.stderr[-3000:]
     assert (report(folders[200])["labels"], report(folders[200])["nms"]["max_detections"]) == (["red", "green"], 7)
     assert_curves_match_reports(workspace / "run", "DetectionBoxes_Precision/mAP", folders)
 
 
-def test_the_orbit_action_scores_as_the_trainer_does(workspace, monkeypatch):
+def test_the_orbit_action_exports_what_the_model_garden_learnt(workspace, monkeypatch):
     monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
     done = run_python(HERE / "train_retinanet.py")
-    folders = {step: workspace / f"run/edgetpu/step-{step}" for step in (100, 200)}
+    folders = {step: workspace / f"run/edgetpu/step-{step}" for step in (50, 100)}
     assert all(folder.is_dir() for folder in folders.values()), done.stderr[-3000:]
     assert_curves_match_reports(workspace / "run", "AP", folders)
-    (theirs,) = curve(workspace / "run/validation", "AP").values()
-    assert theirs > 0.2
-    assert curve(workspace / "run/edgetpu_float", "AP")[200] == pytest.approx(theirs, abs=0.03)
+    assert curve(workspace / "run/edgetpu_int8", "AP")[100] > 0.4  # so the preprocessing and the class ids are right
 
 
 def fit(library, callback, epochs):

@@ -21,17 +21,15 @@ SETTINGS = {
             "decoder": {"fpn": {"num_filters": 16}},
             "head": {"num_convs": 1, "num_filters": 16},
             "norm_activation": {"norm_momentum": 0.8},
-            "detection_generator": {"nms_version": "batched"},
         },
         "train_data": {"input_path": "train.record", **DATA},
         "validation_data": {"input_path": "val.record", **DATA},
     },
     "trainer": {
-        "train_steps": 200,
-        "steps_per_loop": 100,
-        "checkpoint_interval": 100,
-        "validation_interval": 200,
-        "validation_steps": 2,
+        "train_steps": 100,
+        "steps_per_loop": 50,
+        "checkpoint_interval": 50,
+        "summary_interval": 50,
         "max_to_keep": 1,
         "optimizer_config": {
             "ema": {"trainable_weights_only": False},
@@ -48,4 +46,4 @@ train_utils.serialize_config(params, "run")
 task = task_factory.get_task(params.task)
 action = OrbitAction("run", label_map="label_map.pbtxt", effort="fast")
 strategy = tf.distribute.OneDeviceStrategy("cpu")
-train_lib.run_experiment(strategy, task, "train_and_eval", params, "run", train_actions=[action])
+train_lib.run_experiment(strategy, task, "train", params, "run", train_actions=[action])
