@@ -1,8 +1,9 @@
-import json
+import functools
 
 import numpy as np
 import pytest
 
+from od_edgetpu.commands import demo
 from od_edgetpu.commands.dispatch import dispatch
 from od_edgetpu.demo.shapes import LABELS, SIDE, draw_pictures
 
@@ -25,13 +26,10 @@ def test_a_folder_that_cannot_be_written_is_refused_before_training(tmp_path, ca
     assert "cannot write the output folder" in capsys.readouterr().err
 
 
-@pytest.mark.real
-def test_the_demo_learns_the_shapes(tmp_path, capsys):
+def test_the_workspace_of_an_earlier_run_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "write_workspace", functools.partial(demo.write_workspace, train_images=1, val_images=1))
+    monkeypatch.setattr(demo, "call_in_tensorflow_process", lambda *_: None)  # test_notebook.py really trains
     (tmp_path / "workspace").mkdir()
-    (tmp_path / "workspace" / "notes.txt").write_text("mine")
-    assert dispatch(["demo", f"--output_dir={tmp_path}"]) == 0
-    assert (tmp_path / "workspace" / "notes.txt").read_text() == "mine"
-    assert (tmp_path / "labels.txt").read_text().split() == list(LABELS)
-    capsys.readouterr()
-    assert dispatch(["evaluate", str(tmp_path), f"--eval={tmp_path / 'workspace1' / 'val.record'}", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["map50"] > 90
+    (tmp_path / "workspace" / "pipeline.config").write_text("mine")
+    assert (demo._trained_workspace(tmp_path) / "train.record").is_file()
+    assert (tmp_path / "workspace" / "pipeline.config").read_text() == "mine"

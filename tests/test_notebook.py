@@ -1,0 +1,71 @@
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from od_edgetpu import Report
+from od_edgetpu.demo.shapes import LABELS
+
+NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "export.ipynb"
+SCREEN_LINES = 40
+
+KERAS_3_KERNEL = """
+import os
+os.environ.pop("TF_USE_LEGACY_KERAS", None)
+import tensorflow as tf
+assert tf.keras.version().startswith("3.")
+"""
+KERNEL_STATE = """
+import json
+print(json.dumps([tf.keras.version(), os.environ.get("TF_USE_LEGACY_KERAS"), trial.to_json(), report.to_json()]))
+"""
+
+
+def printed(cell):
+    return "".join(output.get("text", "") for output in cell.get("outputs", []))
+
+
+def test_the_notebook_is_stored_without_outputs():
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+
+
+@pytest.mark.real
+def test_the_notebook_goes_from_the_demo_to_a_zip(tmp_path):
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    cells = {cell.id: cell for cell in notebook.cells}
+    before, after = map(nbformat.v4.new_code_cell, (KERAS_3_KERNEL, KERNEL_STATE))
+    notebook.cells = [before, *notebook.cells, after]
+    NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
+
+    assert not printed(cells["setup"]), "nothing is installed where the package imports"
+    for name, cell in cells.items():
+        assert len(printed(cell).splitlines()) <= SCREEN_LINES, name
+
+    demo = Report.load(tmp_path / "demo")
+    assert demo.passed
+    assert demo.labels == list(LABELS)
+    assert demo.verification["accuracy"]["int8_map50"] > 90
+
+    keras_version, legacy_keras, trial, report = json.loads(printed(after))
+    assert keras_version.startswith("3.")
+    assert legacy_keras is None
+    # Both calls of the API did their own work, and the second was not affected by the first.
+    assert trial == Report.load(tmp_path / "trial").to_json()
+    assert (trial["calibration"]["images"], report["calibration"]["images"]) == (16, 128)
+    assert report["passed"]
+    assert report["files"]["model.tflite"] == demo.files["model.tflite"] != trial["files"]["model.tflite"]
+
+    has_compiler = shutil.which("edgetpu_compiler") is not None
+    assert printed(cells["compile"]).startswith("Skipped") != has_compiler
+    (shown,) = cells["report"].outputs
+    assert "data:image/jpeg" in shown.data["text/html"]
+    with zipfile.ZipFile(tmp_path / "edgetpu_model.zip") as archive:
+        assert {"labels.txt", "report.html", "report.json"} <= set(archive.namelist())
+        assert ("model_edgetpu.tflite" in archive.namelist()) == has_compiler
+        assert archive.read("model.tflite") == (tmp_path / "demo" / "model.tflite").read_bytes()
