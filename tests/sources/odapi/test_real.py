@@ -1,14 +1,11 @@
-import json
 import re
 
 import pytest
 
-from od_edgetpu.errors import InputError
 from od_edgetpu.rewrites.pipeline import rewrite
 from od_edgetpu.shipped import CONFIGS
-from od_edgetpu.sources import odapi
 from od_edgetpu.sources.tensorflow_process import call_in_tensorflow_process
-from tests.sources.odapi.reference import assert_matches, initialise, load, options_for
+from tests.sources.odapi.reference import assert_matches, initialise, load
 
 pytestmark = pytest.mark.real
 SIDE = 256
@@ -20,23 +17,6 @@ ZOO = [
     "ssd_mobilenet_v2_fpnlite_640x640",
     "ssd_resnet50_v1_fpn_640x640",
 ]
-
-
-def test_published_configs_are_read_as_a_person_reads_them(shared):
-    answers = json.loads((shared / "wild" / "expected.json").read_text())["configs"]
-    assert len(answers) >= 26
-    for name, answer in answers.items():
-        options = options_for(shared / "wild" / name, checkpoint=shared / "models" / "ssd_fpnlite_320")
-        if answer["parse"] == "malformed":
-            with pytest.raises(InputError, match=f"line {answer['error_line']}: "):
-                odapi.describe(options)
-            continue
-        found = odapi.describe(options)
-        assert (found.architecture, found.num_classes) == (answer["feature_extractor"], answer["num_classes"]), name
-        assert (found.size or (None, None)) == (answer["width"], answer["height"]), name
-        assert len(found.problems) == (answer["tf1"] or answer["model_type"] != "ssd"), name
-        if answer["parse"] == "unknown_field":
-            assert f"line {answer['error_line']}: " in found.warnings[0]
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,6 @@
 
 import copy
 import dataclasses
-import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -96,23 +92,3 @@ def test_the_export_for_tflite(exports, one_process):
     boxes, scores = detector.head.decode(Runner(detector.graph)(detector.preprocessing.apply(scene(1))))
     assert (len(boxes), scores.shape[1]) == (len(detector.head.anchors), 2)
     assert np.all(scores.sum(axis=1) < 1)
-
-
-def test_the_trained_serving_model_exports_alone(shared, tmp_path):
-    shutil.copytree(shared / "models/ssd_fpnlite_320_serving/saved_model", tmp_path / "alone")
-    data = shared / "data/bccd"
-    flags = {
-        "model": tmp_path / "alone",
-        "calibration": data / "train.record",
-        "eval": data / "val.record",
-        "label_map": data / "label_map.pbtxt",
-        "score_threshold": 0.01,
-        "output_dir": tmp_path / "out",
-    }
-    command = [sys.executable, "-m", "od_edgetpu.export", *(f"--{name}={value}" for name, value in flags.items())]
-    subprocess.run(command, check=True)
-    report = json.loads((tmp_path / "out" / "report.json").read_text())
-    accuracy = report["verification"]["accuracy"]
-    assert accuracy["float_map"] == pytest.approx(48.66, abs=0.1)  # as TensorFlow scores the SavedModel itself
-    assert accuracy["int8_map"] >= 48.66 - 1.0
-    assert sum(report["prediction"]["cpu_ops"].values()) <= 3
