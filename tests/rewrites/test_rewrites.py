@@ -1,0 +1,289 @@
+"""Each rewrite alone: the ops that it leaves, their values, and what it must not touch."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from od_edgetpu.edgetpu.limits import LARGEST_MAPPED
+from od_edgetpu.graph import flatbuffer, shapes
+from od_edgetpu.graph.builder import FUSED_ACTIVATIONS
+from od_edgetpu.graph.runner import Runner
+from od_edgetpu.rewrites.engine import apply
+from od_edgetpu.rewrites.layout import TO_NCHW, TO_NHWC
+from od_edgetpu.rewrites.pipeline import REWRITES
+from tests.graph.small import assert_all_close, make_graph, noise
+
+BY_NAME = {step.name: step for step in REWRITES}
+SHAPE = (1, 8, 6, 4)
+RELU = FUSED_ACTIVATIONS["RELU"]
+ONES, NONE = [[1, 1], [1, 1]], [[0, 0], [0, 0]]
+EVERY = slice(None)
+
+
+def planar(inner):
+    """`inner` between the transposes that an NCHW model has around it."""
+    return lambda b, x: b.op("TRANSPOSE", inner(b, b.op("TRANSPOSE", x, TO_NCHW)), TO_NHWC)
+
+
+def masked_slice(begin, end, strides, shape, **masks):
+    return lambda b, x: b.raw("STRIDED_SLICE", [x, begin, end, strides], [shape], schema.StridedSliceOptionsT, **masks)
+
+
+def stacked(axes):
+    def build(b, x):
+        for axis, rank in zip(axes, (5, 6)):
+            shape = (*x.shape[:axis], 2, *x.shape[axis:])
+            x = b.raw("PACK", [x, x], [shape], schema.PackOptionsT, valuesCount=2, axis=axis)
+            x = b.reshape(x, [1, 8, 12, 4] if rank == 5 else [1, 16, 12, 4])
+        return x
+
+    return build
+
+
+def focus(b, x):
+    corners = [(0, 0), (1, 0), (0, 1), (1, 1)]
+    return b.concat([b.slice(x, [EVERY, slice(top, None, 2), slice(left, None, 2), EVERY]) for top, left in corners], 3)
+
+
+def shuffle(b, x):
+    return b.reshape(b.transpose(b.reshape(x, [*x.shape[:3], 2, -1]), [0, 1, 2, 4, 3]), x.shape)
+
+
+def gather(b, x):
+    return b.conv(x, np.eye(16, dtype=np.float32)[::-1].reshape(16, 2, 2, 4), stride=(2, 2))
+
+
+def grouped(b, x):
+    settings = {"strideH": 2, "strideW": 2, "dilationHFactor": 1, "dilationWFactor": 1}
+    return b.op("CONV_2D", x, noise(6, 3, 3, 2), noise(6), fusedActivationFunction=RELU, **settings)
+
+
+def max_pool(padding, size=3, before=lambda b, x: x):
+    return lambda b, x: b.pool("MAX_POOL_2D", before(b, x), (size, size), (2, 2), padding)
+
+
+def pad_then_pool(fill):
+    return lambda b, x: b.pool("MAX_POOL_2D", b.pad(x, [[0, 0], *ONES, [0, 0]], fill), (3, 3), (2, 2), NONE)
+
+
+def dense_after_transpose(b, x):
+    return b.op("FULLY_CONNECTED", b.reshape(b.op("TRANSPOSE", x, TO_NCHW), [1, -1]), noise(3, 192) / 8, noise(3))
+
+
+def shared_conv(b, x):
+    y = b.layer(x)
+    return [y, b.op("RELU", y), b.op("MUL", y, 2.0)]
+
+
+def with_itself(b, x):
+    return b.op("BATCH_MATMUL", x, x, adjY=True)
+
+
+# (the graph, the ops that it becomes[, its input's shape])
+MATCHES = {
+    "split_to_slices": [
+        (
+            lambda b, x: b.raw("SPLIT", [-1, x], [(1, 8, 6, 2)] * 2, schema.SplitOptionsT, numSplits=2),
+            "STRIDED_SLICE STRIDED_SLICE",
+        ),
+        (
+            lambda b, x: b.raw(
+                "SPLIT_V", [x, [1, -1], 2], [(1, 8, 1, 4), (1, 8, 5, 4)], schema.SplitVOptionsT, numSplits=2
+            ),
+            "STRIDED_SLICE STRIDED_SLICE",
+        ),
+        (
+            lambda b, x: b.raw("UNPACK", [x], [(1, 8, 6)] * 4, schema.UnpackOptionsT, num=4, axis=3),
+            "STRIDED_SLICE " * 4 + "RESHAPE " * 4,
+        ),
+    ],
+    "plain_slices": [
+        (lambda b, x: b.raw("SLICE", [x, [0, 1, 2, 0], [1, 3, -1, 2]], [(1, 3, 4, 2)]), "STRIDED_SLICE"),
+        (masked_slice([0, 1], [0, 0], [1, 2], (1, 4, 6, 4), beginMask=1, endMask=3), "STRIDED_SLICE"),
+        (masked_slice([0, -1], [0, 0], [1, 1], (1, 8, 6), ellipsisMask=1, shrinkAxisMask=2), "STRIDED_SLICE RESHAPE"),
+        (
+            masked_slice([0, 0, 1], [0, 0, 3], [1, 1, 1], (1, 8, 6, 1, 2), ellipsisMask=1, newAxisMask=2),
+            "STRIDED_SLICE RESHAPE",
+        ),
+    ],
+    "merge_reshapes": [
+        (lambda b, x: b.reshape(b.raw("SQUEEZE", [x], [(8, 6, 4)], schema.SqueezeOptionsT), [48, 4]), "RESHAPE"),
+        (lambda b, x: b.op("TANH", b.reshape(b.raw("EXPAND_DIMS", [x, 0], [(1, *SHAPE)]), SHAPE)), "TANH"),
+    ],
+    "arithmetic_to_mul": [
+        (lambda b, x: b.op("DIV", x, [2.0, -3.0, 4.0, 5.0], fusedActivationFunction=RELU), "MUL"),
+        (lambda b, x: b.op("POW", b.op("SQUARE", b.op("NEG", x)), 2.0), "MUL MUL MUL"),
+    ],
+    "upsampling_to_resize": [
+        (stacked([3, 2]), "RESIZE_NEAREST_NEIGHBOR RESIZE_NEAREST_NEIGHBOR"),
+        (
+            lambda b, x: b.reshape(b.op("MUL", b.reshape(x, [8, 1, 6, 1, 4]), np.ones((2, 1, 3, 1))), [1, 16, 18, 4]),
+            "RESIZE_NEAREST_NEIGHBOR",
+        ),
+    ],
+    "sink_transposes": [
+        (planar(lambda b, x: b.op("MUL", x, b.op("LOGISTIC", x))), "LOGISTIC MUL"),
+        (planar(lambda b, x: b.op("SUB", noise(4, 1, 1), x)), "SUB"),
+        (planar(lambda b, x: b.op("PRELU", x, noise(4, 1, 1))), "PRELU"),
+        (planar(lambda b, x: b.concat([x, b.narrow(x, 1, 1, 3)], 1)), "STRIDED_SLICE CONCATENATION"),
+        (planar(lambda b, x: b.pad(x, [[0, 0], [0, 1], [2, 0], [0, 3]], 0.5)), "PADV2"),
+        (planar(lambda b, x: b.op("MEAN", x, [-1, 2], keepDims=True)), "MEAN"),
+        (planar(lambda b, x: b.softmax(x, 1)), "SOFTMAX"),
+        (lambda b, x: b.op("SUM", b.op("TRANSPOSE", x, TO_NCHW), [2]), "SUM TRANSPOSE"),
+        (lambda b, x: b.transpose(b.reshape(b.op("TRANSPOSE", x, TO_NCHW), [1, 4, 48]), [0, 2, 1]), "RESHAPE"),
+    ],
+    "fold_affine": [
+        (lambda b, x: b.op("ADD", b.op("MUL", b.layer(x, 4, 3), noise(4)), noise(1, 1, 4)), "CONV_2D"),
+        (lambda b, x: b.op("SUB", noise(8), b.layer(x, 8, 3, groups=4)), "DEPTHWISE_CONV_2D"),
+        (lambda b, x: b.op("SUB", b.depth_to_space(x, np.arange(4).reshape(2, 2, 1)), noise(2)), "TRANSPOSE_CONV"),
+        (lambda b, x: b.op("MUL", dense_after_transpose(b, x), noise(3)), "TRANSPOSE RESHAPE FULLY_CONNECTED"),
+        (lambda b, x: b.op("MUL", b.layer(x), -2.0, fusedActivationFunction=RELU), "CONV_2D RELU"),
+    ],
+    "split_grouped_conv": [(grouped, "PAD STRIDED_SLICE STRIDED_SLICE CONV_2D CONV_2D CONCATENATION RELU")],
+    "lower_matmul_and_transposes": [(with_itself, "RESHAPE RESHAPE MUL SUM RESHAPE", (1, 5, 3))],
+    "gather_to_conv": [(focus, "CONV_2D"), (shuffle, "CONV_2D")],
+    "merge_gather": [
+        (lambda b, x: b.layer(gather(b, x), 5, 3), "PAD CONV_2D"),
+        (lambda b, x: b.layer(gather(b, x), 5, 3, stride=(2, 2)), "PAD CONV_2D"),
+    ],
+    "depth_to_space_to_conv": [(lambda b, x: b.op("DEPTH_TO_SPACE", x, blockSize=2), "TRANSPOSE_CONV", (1, 3, 2, 8))],
+    "fold_transposed_flatten": [(dense_after_transpose, "RESHAPE FULLY_CONNECTED")],
+    "transpose_to_reshape": [(lambda b, x: b.op("TRANSPOSE", x, TO_NCHW), "RESHAPE", (1, 1, 1, 4))],
+    "fold_pad": [
+        (lambda b, x: b.layer(x, 4, 3, stride=(2, 2), padding=[[0, 1], [0, 1]]), "CONV_2D"),
+        (lambda b, x: b.layer(x, 4, 3, 4, stride=(2, 2), padding=ONES), "DEPTHWISE_CONV_2D", (1, 7, 5, 4)),
+    ],
+    "lower_pool_padding": [
+        (max_pool([[0, 1], [0, 1]]), "MAX_POOL_2D"),
+        (max_pool(ONES, before=lambda b, x: b.op("RELU", x)), "RELU PAD MAX_POOL_2D"),
+        (max_pool(ONES), "STRIDED_SLICE STRIDED_SLICE CONCATENATION " * 2 + "MAX_POOL_2D"),
+    ],
+    "zero_padv2_to_pad": [(lambda b, x: b.op("PADV2", x, [[0, 0], *ONES, [0, 0]], [0.0]), "PAD")],
+    "leaky_to_prelu": [
+        (lambda b, x: b.op("LEAKY_RELU", x, alpha=0.1), "PRELU"),
+        (lambda b, x: b.op("PRELU", x, [0.3]), "PRELU"),
+    ],
+    "lower_hard_activations": [
+        (lambda b, x: b.op("HARD_SWISH", x), "ADD MUL MUL"),
+        (lambda b, x: b.op("RELU_0_TO_1", x), "MUL MUL"),
+    ],
+    "unfuse_activation": [
+        (
+            lambda b, x: b.op(
+                "MAX_POOL_2D", x, filterHeight=2, filterWidth=2, strideH=2, strideW=2, fusedActivationFunction=RELU
+            ),
+            "MAX_POOL_2D RELU",
+        )
+    ],
+    "fuse_activation": [
+        (lambda b, x: b.op("RELU6", b.layer(x)), "CONV_2D"),
+        (lambda b, x: b.op("RELU", b.op("ADD", x, x)), "ADD"),
+    ],
+    "split_large_softmax": [
+        (lambda b, x: b.softmax(x), "STRIDED_SLICE " * 2 + "SOFTMAX " * 2 + "CONCATENATION", (1, 65, 60, 16))
+    ],
+    "split_large_reshape": [
+        (
+            lambda b, x: b.reshape(x, [1, -1, 10]),
+            "STRIDED_SLICE " * 2 + "RESHAPE " * 2 + "CONCATENATION",
+            (1, 65, 60, 30),
+        )
+    ],
+}
+
+# (the rewrite, the graph, the error that the docs promise, the ops that it becomes, its input's shape)
+APPROXIMATIONS = [
+    ("approximate_mish", lambda b, x: b.mish(x), 0.026, "DEPTHWISE_CONV_2D RELU ADD LOGISTIC MUL", (1, 50, 20, 4)),
+    ("approximate_mish", lambda b, x: b.mish(x), 0.026, "MUL ADD RELU ADD LOGISTIC MUL", (1, 4000)),
+    ("approximate_gelu", lambda b, x: b.op("GELU", x), 0.021, "MUL LOGISTIC MUL", (1, 4000)),
+]
+
+# (the rewrite, the graph, part of the reason or None where it is not even a match, the input's shape)
+LEFT_ALONE = [
+    ("plain_slices", masked_slice([0, 0], [0, 0], [1, -1], SHAPE, beginMask=3, endMask=3), None, SHAPE),
+    ("arithmetic_to_mul", lambda b, x: [b.op("DIV", 1.0, x), b.op("POW", x, 3.0)], None, SHAPE),
+    ("upsampling_to_resize", stacked([2, 1]), None, SHAPE),
+    ("sink_transposes", lambda b, x: b.reshape(b.op("TRANSPOSE", x, TO_NCHW), [1, -1]), None, SHAPE),
+    ("sink_transposes", lambda b, x: b.softmax(b.op("TRANSPOSE", x, TO_NCHW)), None, SHAPE),
+    ("fold_affine", shared_conv, None, SHAPE),
+    ("fold_affine", lambda b, x: b.op("ADD", b.layer(x), noise(6, 4)), None, SHAPE),
+    ("fold_affine", lambda b, x: b.op("MUL", grouped(b, x), -1.0), None, SHAPE),
+    ("fuse_activation", shared_conv, None, SHAPE),
+    ("fold_pad", lambda b, x: b.layer(x, 4, 3, stride=(2, 2), padding=ONES), None, SHAPE),
+    ("gather_to_conv", lambda b, x: b.transpose(x, [0, 2, 1, 3]), None, (1, 6, 6, 4)),
+    ("gather_to_conv", focus, "weights", (1, 2, 2, 600)),
+    ("merge_gather", lambda b, x: b.layer(b.layer(x)), None, SHAPE),
+    ("merge_gather", lambda b, x: b.layer(gather(b, x), 4, 3, dilation=(2, 2)), None, SHAPE),
+    ("depth_to_space_to_conv", lambda b, x: b.op("DEPTH_TO_SPACE", x, blockSize=2), "weights", (1, 1, 1, 4096)),
+    ("transpose_to_reshape", lambda b, x: b.op("TRANSPOSE", x, TO_NCHW), None, SHAPE),
+    ("lower_pool_padding", pad_then_pool(0.5), "can be the maximum", SHAPE),
+    ("lower_pool_padding", max_pool([[2, 2], [2, 2]], size=2), "can be the maximum", SHAPE),
+    ("zero_padv2_to_pad", pad_then_pool(0.5), None, SHAPE),
+    ("approximate_mish", lambda b, x: b.op("MUL", b.op("NEG", x), b.op("TANH", b.softplus(x))), None, SHAPE),
+    ("lower_matmul_and_transposes", lambda b, x: b.op("BATCH_MATMUL", x, noise(4, 2)), "constant", SHAPE),
+    ("lower_matmul_and_transposes", with_itself, "batch axes", (2, 2, 3, 4)),
+    ("lower_matmul_and_transposes", with_itself, "--image_size", (1, 2000, 32)),
+    ("split_large_softmax", lambda b, x: b.softmax(x), None, (1, LARGEST_MAPPED["SOFTMAX"])),
+    ("split_large_softmax", lambda b, x: b.softmax(x), "too many pieces", (1, 40, 40_000)),
+    ("split_large_reshape", lambda b, x: b.reshape(x, [1, 3, -1]), "between rows", (1, 65, 60, 30)),
+    ("split_large_reshape", lambda b, x: b.reshape(x, [1, -1]), "too many pieces", (1, 40, 100_000)),
+]
+
+
+def rewritten(name, build, shape=SHAPE, tolerance=2e-5):
+    before = make_graph(build, shape)
+    after, x = before.copy(), 3 * noise(*shape, seed=99)
+    assert apply(BY_NAME[name], after).count
+    assert_all_close(Runner(after)(x), Runner(before)(x), tolerance)
+    assert [tensor.name for tensor in after.outputs] == [tensor.name for tensor in before.outputs]
+    return after
+
+
+def test_every_rewrite_has_a_case():
+    assert set(MATCHES) == {step.name for step in REWRITES if step.exact}
+    assert {name for name, *_ in APPROXIMATIONS} == {step.name for step in REWRITES if not step.exact}
+
+
+@pytest.mark.parametrize(("name", "case"), [(name, case) for name, cases in MATCHES.items() for case in cases])
+def test_an_exact_rewrite_changes_the_ops_and_keeps_the_values(name, case):
+    build, kinds, *shape = case
+    after = rewritten(name, build, *shape)
+    assert after.kinds() == kinds.split()
+    for op in after.ops:
+        assert op.output.size <= LARGEST_MAPPED.get(op.kind, op.output.size)
+        assert op.kind != "STRIDED_SLICE" or shapes.is_plain_slice(op)
+        assert op.kind != "PRELU" or name != "leaky_to_prelu" or op.inputs[1].shape == (1, 1, 4)
+
+
+@pytest.mark.parametrize(("name", "build", "bound", "kinds", "shape"), APPROXIMATIONS)
+def test_an_approximation_stays_within_its_bound(name, build, bound, kinds, shape):
+    before, x = make_graph(build, shape), np.linspace(-20, 20, 4000).reshape(shape)
+    after = before.copy()
+    apply(BY_NAME[name], after)
+    assert after.kinds() == kinds.split()
+    assert bound / 2 < np.abs(Runner(after)(x)[0] - Runner(before)(x)[0]).max() <= bound
+
+
+@pytest.mark.parametrize(("name", "build", "reason", "shape"), LEFT_ALONE)
+def test_what_does_not_fit_is_left_alone(name, build, reason, shape):
+    graph = make_graph(build, shape)
+    before = flatbuffer.write(graph)
+    record = apply(BY_NAME[name], graph)
+    assert (record.count, flatbuffer.write(graph)) == (0, before)
+    assert [reason in given for given in record.refused.values()] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize("adjoint", [{}, {"adjX": True}, {"adjY": True}, {"adjX": True, "adjY": True}])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 3, 1], [0, 3, 2, 1]])
+def test_a_product_transposes_neither_operand_however_they_are_stored(adjoint, order):
+    def build(b, x):
+        left = b.op("TRANSPOSE", b.op("TANH", x), order)
+        return b.op("TRANSPOSE", b.op("BATCH_MATMUL", left, x, **adjoint), np.argsort(order))
+
+    kinds = rewritten("lower_matmul_and_transposes", build, (1, 3, 3, 3)).kinds()
+    assert set(kinds[: kinds.index("CONCATENATION")]) == {"TANH", "STRIDED_SLICE", "RESHAPE", "MUL", "SUM"}
+
+
+def test_a_large_product_is_made_in_strips():
+    after = rewritten("lower_matmul_and_transposes", with_itself, (1, 300, 20), 1e-4)
+    assert [op.output.shape for op in after.ops if op.kind == "MUL"] == [(1, 273, 300, 20), (1, 27, 300, 20)]
