@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,14 @@ class NoYoloHead(Exception):
     """Says why, and what to do."""
 
 
-def find_yolo_head(graph: Graph, options: ExportOptions, probes: Sequence[np.ndarray]) -> tuple[Graph, YoloHead]:
-    """The graph up to the raw heads. A decode in the model must equal ours on `probes`, which are model inputs."""
+class Finding(NamedTuple):
+    graph: Graph  # up to the raw heads
+    head: YoloHead
+    is_proved: bool  # by a decode in the model; without one, shapes and flags are all there is to go by
+
+
+def find_yolo_head(graph: Graph, options: ExportOptions, probes: Sequence[np.ndarray]) -> Finding:
+    """A decode in the model must equal ours on `probes`, which are model inputs."""
     size = Size(*graph.inputs[0].shape[2:0:-1])
     raw = _last_convolutions(graph)
     grids: dict[Size, list[int]] = {}
@@ -38,11 +45,9 @@ def find_yolo_head(graph: Graph, options: ExportOptions, probes: Sequence[np.nda
     if len(parts) > 1 or max(parts) > _MOST_PARTS:
         raise NoYoloHead(f"its outputs hold more than boxes and classes, such as masks or keypoints. {_OTHER_MODEL}")
     decode = graph.between(raw, graph.outputs)
-    if _NO_DECODE.issuperset(decode.kinds()):
-        head = _undecoded_head(size, raw, grids, options)
-    else:
-        head = _decoded_head(graph, decode, size, grids, probes)
-    return graph.between(graph.inputs, raw), head
+    decodes = not _NO_DECODE.issuperset(decode.kinds())
+    head = _decoded_head(graph, decode, size, grids, probes) if decodes else _undecoded_head(size, raw, grids, options)
+    return Finding(graph.between(graph.inputs, raw), head, decodes)
 
 
 def _last_convolutions(graph: Graph) -> list[Tensor]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from types import ModuleType
 
 from od_edgetpu.data.example import fit_image
 from od_edgetpu.errors import InputError
 from od_edgetpu.heads.find import NoYoloHead, find_yolo_head
-from od_edgetpu.heads.head import Head
 from od_edgetpu.heads.yolo import YoloHead
 from od_edgetpu.options import ConvertOptions, ExportOptions
 from od_edgetpu.rewrites.pipeline import SIMPLIFICATIONS, UnrunnableGraph, rewrite
 from od_edgetpu.sources.detector import Description, Detector, Network, Probes
 from od_edgetpu.sources.formats import config_source, model_source
 from od_edgetpu.sources.retarget import retarget, retarget_yolo
+
+_FAMILIES = {"darknet": "YOLOv3/v4", "yolov5": "YOLOv5/v7", "yolox": "YOLOX", "distances": "YOLOv8/11"}
 
 
 def _source(options: ExportOptions) -> ModuleType:
@@ -43,9 +43,11 @@ def load_detector(options: ExportOptions, description: Description, probes: Prob
                 f"{options.model}: this SSD's anchors are fixed for {found.size}. "
                 "Leave out --image_size, or export from the checkpoint with --pipeline_config."
             )
-    detector = found if isinstance(found, Detector) else _cut_at_yolo_heads(found, options, probes)
-    if options.anchors and not _has_anchors(detector.head, options.anchors):
-        description.warnings.append("--anchors is ignored: the model has anchors of its own, or needs none.")
+    if isinstance(found, Detector):
+        detector, warnings = found, _ignored_flags(options)
+    else:
+        detector, warnings = _cut_at_yolo_heads(found, options, probes)
+    description.warnings += warnings
     return dataclasses.replace(detector, preprocessing=detector.preprocessing.overridden_by(options)), description
 
 
@@ -67,20 +69,35 @@ def _simplified(network: Network, options: ConvertOptions) -> Network:
         ) from None
 
 
-def _has_anchors(head: Head, anchors: Sequence[tuple[float, float]]) -> bool:
-    own = [tuple(pair) for level in head.levels for pair in level.anchors] if isinstance(head, YoloHead) else []
-    return sorted(own) == sorted(anchors)
-
-
-def _cut_at_yolo_heads(network: Network, options: ExportOptions, probes: Probes) -> Detector:
+def _cut_at_yolo_heads(network: Network, options: ExportOptions, probes: Probes) -> tuple[Detector, list[str]]:
+    """The detector, and warnings."""
     preprocessing = network.preprocessing
     inputs = [preprocessing.overridden_by(options).apply(fit_image(probe, network.size)) for probe in probes]
     try:
-        graph, head = find_yolo_head(_simplified(network, options).graph, options, inputs)
+        graph, head, is_proved = find_yolo_head(_simplified(network, options).graph, options, inputs)
     except NoYoloHead as error:
         raise InputError(f"{options.model}: cannot export this as a detector: {error}") from None
-    level = head.levels[0]
-    family = {"darknet": "YOLOv3/v4", "yolov5": "YOLOv5/v7", "yolox": "YOLOX", "distances": "YOLOv8/11"}[level.formula]
-    if level.formula == "yolox" and preprocessing.assumed and preprocessing.channel_order == "rgb":
+    formula = head.levels[0].formula
+    if formula == "yolox" and preprocessing.assumed and preprocessing.channel_order == "rgb":
         preprocessing = dataclasses.replace(preprocessing, std=(1.0, 1.0, 1.0), channel_order="bgr")
-    return retarget_yolo(Detector(graph, preprocessing, f"{family} head ({network.architecture})", head), options)
+    detector = Detector(graph, preprocessing, f"{_FAMILIES[formula]} head ({network.architecture})", head)
+    return retarget_yolo(detector, options), _ignored_flags(options) if is_proved else _assumptions(head, options)
+
+
+def _assumptions(head: YoloHead, options: ExportOptions) -> list[str]:
+    formula = head.levels[0].formula
+    assumed = (
+        f"The model has no decode in it, so its box formula is assumed and not proved: that of {_FAMILIES[formula]}, "
+        f"with {head.num_classes} classes. Check the boxes in report.html"
+    )
+    if formula in ("darknet", "yolov5"):
+        return [f"{assumed}; --anchors, --box_formula and --scale_xy change them."]
+    return [f"{assumed}.", *_ignored_flags(options)]
+
+
+def _ignored_flags(options: ExportOptions) -> list[str]:
+    return [
+        f"--{flag} is ignored: it is only for a YOLO with anchors and no decode in it."
+        for flag in ("anchors", "box_formula", "scale_xy")
+        if getattr(options, flag)
+    ]
