@@ -50,8 +50,12 @@ class Folder:
             raise NotImplementedError(f"the model computes more than {MAX_FOLDED_SIZE:,} constant values")
         from onnx.reference import ReferenceEvaluator  # slow to import, and simplified models never need it
 
+        # In a graph, since a lone node is evaluated at the newest opset, whichever is asked for.
+        helper = onnx_package().helper
+        ends = (list(map(helper.make_empty_tensor_value_info, names)) for names in (feeds, node.output))
+        graph = helper.make_graph([node], "constant", *ends)
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, feeds)
+            results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feeds)
         return [_widened(np.asarray(result)) for result in results]
 
     def _result_size(self, node: Any, feeds: dict[str, np.ndarray]) -> int:

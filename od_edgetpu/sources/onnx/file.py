@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import graphlib
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,22 @@ def load_model(path: Path) -> Any:
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path}: cannot read its external weights ({cause}). Keep them beside the model.") from None
+    _sort_nodes(model.graph, path)
     return model
+
+
+def _sort_nodes(graph: Any, path: Path) -> None:
+    """ONNX Runtime runs nodes in any order, and its float16 converter puts the input's cast last."""
+    writers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
+    needs = {at: {writers[name] for name in node.input if name in writers} for at, node in enumerate(graph.node)}
+    if all(earlier < at for at in needs for earlier in needs[at]):
+        return
+    try:
+        nodes = [graph.node[at] for at in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise damaged(path) from None
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def metadata(model: Any, key: str) -> str:

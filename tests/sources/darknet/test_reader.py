@@ -10,7 +10,9 @@ from tests.sources.detectors import decode, load
 IMAGE = noise(1, 16, 24, 3)
 STEM = "[conv] batch_normalize=1 filters=8 size=3 stride=2 pad=1 activation=leaky"
 POINTWISE = "[conv] filters=8 size=1 activation"
-TWO_LEVELS = f"[maxpool] size=2 stride=2 {YOLO} scale_x_y=1.1 [route] layers=-3 [upsample] [route] layers=-1,0 {YOLO}"
+TWO_LEVELS = (
+    f"[maxpool] size=2 stride=2 {YOLO} scale_x_y=1.1 [route] layers=-3 [upsample] stride=2 [route] layers=-1,0 {YOLO}"
+)
 
 
 @pytest.mark.parametrize(

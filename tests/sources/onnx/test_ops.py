@@ -80,6 +80,8 @@ CASES = [
     ("y = MatMul(x, w)", {"w": (8, 5)}),
     ("t = Transpose<perm=[0,1,3,2]>(x) a = MatMul(t, x) s = Softmax(a) y = MatMul(x, s)", {}),
     ("s = Shape(x) a = Gather(s, i) b = Concat<axis=0>(a, m) y = Reshape(x, b)", {"i": [0, 3], "m": [-1]}),
+    ("u = Unsqueeze<axes=[1,2]>(c) s = Softmax<axis=0>(u) y = Mul(x, s)", {"opset": 11, "c": (3,)}),
+    ("y = Add(a, b) b = Tanh(a) a = Relu(x)", {}),
 ]
 
 
@@ -115,6 +117,7 @@ def test_no_transpose_is_left_between_convolutions(tmp_path):
         ("y = QuantizeLinear(x, s)", {"s": 0.1}, "Give the float model"),
         ("y = Add(x, c)", {"c": float("nan")}, "the weights c are damaged"),
         ("y = Identity(x)", {}, "computes nothing"),
+        ("y = Add(x, a) a = Relu(y)", {}, "not a whole ONNX model"),
         ("y = Relu(gone)", {}, "nothing before it computes gone"),
         ("c = ConstantOfShape(s) y = Add(x, c)", {"s": [1 << 20, 1 << 20]}, "more than .* constant values"),
         ("y = Expand(x, s)", {"s": [1 << 30, 1, 1, 1]}, "has more than .* values"),
