@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from od_edgetpu.data.example import fit_image
+from od_edgetpu.data.source import open_source
 from od_edgetpu.errors import InputError
 from od_edgetpu.graph.runner import Runner
 from od_edgetpu.options import ExportOptions, build_options
@@ -24,3 +26,8 @@ def decode(detector, image):
     """Normalised centres and sizes, x first, and scores."""
     boxes, scores = detector.head.decode(Runner(detector.graph)(image))
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])[:, [1, 0, 3, 2]], scores
+
+
+def real_input(shared, detector):
+    (example,) = open_source((str(shared / "data/coco/train.record"),)).sample(1, 0, None)
+    return detector.preprocessing.apply(fit_image(example.pixels, detector.size))
