@@ -90,6 +90,8 @@ class Report:
                 report.files = dict(report.files)
                 report._page("")  # reads every field, so that damage shows here
                 return report
+        except ImportError:  # no fault of the file's
+            raise
         except Exception:
             raise InputError(
                 f"{path}: this is not a report of od-edgetpu, or it is damaged. Move it away, or use another folder."

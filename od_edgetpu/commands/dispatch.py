@@ -26,6 +26,7 @@ COMMANDS = {
     "launch": "Run an unmodified training script with the --edgetpu_* flags.",
     "doctor": "Check the installation.",
 }
+_ADD_DEPENDENCIES = "Install od-edgetpu with its dependencies: `pip install .` in its checkout."
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE, which Windows does not define
 
 
@@ -42,7 +43,7 @@ def dispatch(argv: list[str]) -> int:
     try:
         return _status(argv)
     except BrokenPipeError:
-        if argv[:1] == ["launch"]:  # the pipe may be any of the training script's
+        if _runs_users_script(argv):
             raise
         nowhere = os.open(os.devnull, os.O_WRONLY)
         for stream in (sys.stdout, sys.stderr):  # Python flushes both again when it exits
@@ -58,11 +59,21 @@ def _status(argv: list[str]) -> int:
     except InputError as error:
         notice(f"Error: {error}")
         return ExitStatus.BAD_INPUT
+    except ModuleNotFoundError as error:  # as after the installation for a device
+        if _runs_users_script(argv) or str(error.name).startswith("od_edgetpu"):
+            raise
+        notice(f"Error: this command needs `{error.name}`, which is not installed. {_ADD_DEPENDENCIES}")
+        return ExitStatus.BAD_INPUT
     except KeyboardInterrupt:
         notice("Interrupted.")
         return 128 + signal.SIGINT
     finally:
         print(end="", flush=True)  # a closed pipe shows only when the buffer is written
+
+
+def _runs_users_script(argv: list[str]) -> bool:
+    """Its errors are its own, and keep their tracebacks."""
+    return argv[:1] == ["launch"]
 
 
 def _run(argv: list[str]) -> int:

@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +40,10 @@ def test_a_label_that_the_terminal_cannot_encode_is_escaped(tmp_path, monkeypatc
         flags = [f"--eval={records}", f"--label_map={tmp_path / 'labels.txt'}"]
         assert dispatch(["evaluate", str(tmp_path / "model.tflite"), *flags]) == 0
     assert (tmp_path / "terminal").read_text().split()[-3:] == ["100.00", "1", r"\u8d64"]
+
+
+def test_a_missing_dependency_is_named_and_not_taken_for_a_damaged_report(tmp_path, monkeypatch, capsys):
+    shutil.copy(Path(__file__).parents[1] / "bundle/report_format_1.json", tmp_path / "report.json")
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert dispatch(["compile", str(tmp_path), f"--compiler={sys.executable}"]) == 2
+    assert "needs `jinja2`, which is not installed" in capsys.readouterr().err
