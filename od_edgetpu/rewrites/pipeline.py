@@ -8,7 +8,7 @@ import numpy as np
 
 from od_edgetpu.graph.model import Graph
 from od_edgetpu.graph.runner import Runner
-from od_edgetpu.rewrites import activations, folding, layout, movement, pooling, sizes, spelling
+from od_edgetpu.rewrites import activations, batches, folding, layout, movement, pooling, sizes, spelling
 from od_edgetpu.rewrites.engine import Record, Rewrite, apply
 
 # These show a model's structure, and hold at any input size: NHWC, with heads that end in a convolution.
@@ -24,6 +24,7 @@ SIMPLIFICATIONS = (
 REWRITES = (
     *SIMPLIFICATIONS,
     spelling.split_grouped_conv,
+    batches.split_batch,  # leaves products with one batch axis, which can be lowered
     layout.lower_matmul_and_transposes,
     movement.gather_to_conv,  # this and all below expect NHWC
     movement.merge_gather,

@@ -30,7 +30,7 @@ def retarget(network: AnyNetwork, options: ConvertOptions) -> AnyNetwork:
         other = f", or try {nearest_sizes(size, 32)}" if any(side % 32 for side in size) else ""
         raise InputError(
             f"{options.model}: the model cannot run at {size} ({error}). "
-            f"Leave out --image_size for {network.size}{other}."
+            f"Save the model at that size, or leave out --image_size for {network.size}{other}."
         ) from None
 
 

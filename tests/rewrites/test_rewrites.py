@@ -79,6 +79,15 @@ def with_itself(b, x):
     return b.op("BATCH_MATMUL", x, x, adjY=True)
 
 
+def in_areas(count, inner):
+    return lambda b, x: b.reshape(inner(b, b.reshape(x, [count, -1, 2, 2])), x.shape)
+
+
+def attention(b, x):
+    keys = b.op("TRANSPOSE", b.op("MUL", b.narrow(x, 3, 1, 2), 0.1), [0, 1, 3, 2])
+    return b.op("BATCH_MATMUL", b.softmax(b.op("BATCH_MATMUL", b.narrow(x, 3, 0, 1), keys)), x)
+
+
 # (the graph, the ops that it becomes[, its input's shape])
 MATCHES = {
     "split_to_slices": [
@@ -140,6 +149,18 @@ MATCHES = {
         (lambda b, x: b.op("MUL", b.layer(x), -2.0, fusedActivationFunction=RELU), "CONV_2D RELU"),
     ],
     "split_grouped_conv": [(grouped, "PAD STRIDED_SLICE STRIDED_SLICE CONV_2D CONV_2D CONCATENATION RELU")],
+    "split_batch": [
+        (
+            in_areas(2, attention),
+            "STRIDED_SLICE RESHAPE STRIDED_SLICE MUL TRANSPOSE STRIDED_SLICE BATCH_MATMUL SOFTMAX BATCH_MATMUL RESHAPE "
+            * 2
+            + "CONCATENATION",
+        ),
+        (
+            in_areas(3, lambda b, x: b.op("TANH", x)),
+            "RESHAPE STRIDED_SLICE RESHAPE TANH RESHAPE " * 3 + "CONCATENATION RESHAPE",
+        ),
+    ],
     "lower_matmul_and_transposes": [(with_itself, "RESHAPE RESHAPE MUL SUM RESHAPE", (1, 5, 3))],
     "gather_to_conv": [(focus, "CONV_2D"), (shuffle, "CONV_2D")],
     "merge_gather": [
@@ -223,6 +244,9 @@ LEFT_ALONE = [
     ("lower_matmul_and_transposes", lambda b, x: b.op("BATCH_MATMUL", x, noise(4, 2)), "constant", SHAPE),
     ("lower_matmul_and_transposes", with_itself, "batch axes", (2, 2, 3, 4)),
     ("lower_matmul_and_transposes", with_itself, "--image_size", (1, 2000, 32)),
+    ("split_batch", in_areas(2, lambda b, x: b.op("TRANSPOSE", x, [2, 1, 0, 3])), None, SHAPE),
+    ("split_batch", in_areas(2, lambda b, x: b.op("ADD", x, noise(2, 1, 1, 1))), None, SHAPE),
+    ("split_batch", in_areas(24, attention), "too many pieces", SHAPE),
     ("split_large_softmax", lambda b, x: b.softmax(x), None, (1, LARGEST_MAPPED["SOFTMAX"])),
     ("split_large_softmax", lambda b, x: b.softmax(x), "too many pieces", (1, 40, 40_000)),
     ("split_large_reshape", lambda b, x: b.reshape(x, [1, 3, -1]), "between rows", (1, 65, 60, 30)),

@@ -49,7 +49,7 @@ def test_a_network_is_retargeted_unless_it_is_tied_to_its_size(tmp_path):
     write_model(options.model, "y = Conv(x, w)", w=(2, 3, 3, 3))
     assert Runner(load_network(options).graph)(noise(1, 64, 32, 3))[0].shape == (1, 2, 62, 30)
     write_model(options.model, **CLASSIFIER)
-    with pytest.raises(InputError, match=r"cannot run at 32x64 .*Leave out --image_size for 8x6"):
+    with pytest.raises(InputError, match=r"cannot run at 32x64 .*leave out --image_size for 8x6"):
         load_network(options)
 
 

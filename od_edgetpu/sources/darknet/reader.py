@@ -29,7 +29,8 @@ def describe(options: ExportOptions) -> Description:
     try:
         if description.num_classes is None:
             raise InputError(
-                f"{options.model}: the cfg has no [yolo] layer, as in a classifier or a YOLOv2. Use a YOLOv3 or later."
+                f"{options.model}: the cfg has no [yolo] layer, as in a classifier, a YOLOv2 or a Gaussian YOLO. "
+                "Use a YOLOv3, v4 or v7."
             )
         for section in sections:
             require_supported(section)
