@@ -41,7 +41,7 @@ def find_yolo_head(graph: Graph, options: ExportOptions, probes: Sequence[np.nda
         grids.setdefault(Size(tensor.shape[2], tensor.shape[1]), []).append(position)
     parts = {len(positions) for positions in grids.values()}
     if set(grids) <= {Size(1, 1)}:
-        raise NoYoloHead(f"it ends in no grid of boxes, so it looks like a classifier. {_OTHER_MODEL}")
+        raise NoYoloHead("it ends in no grid of boxes, so it looks like a classifier. Use `od-edgetpu convert`.")
     if len(parts) > 1 or max(parts) > _MOST_PARTS:
         raise NoYoloHead(f"its outputs hold more than boxes and classes, such as masks or keypoints. {_OTHER_MODEL}")
     decode = graph.between(raw, graph.outputs)

@@ -403,6 +403,24 @@ def _take(build: Builder, x: Tensor, axis: int, indices: np.ndarray) -> Tensor:
     return build.concat([build.narrow(x, axis, int(run[0]), int(run[-1]) + 1) for run in runs], axis)
 
 
+@_converts("ScatterND")
+def _scatter(build: Builder, node: Node) -> Tensor:
+    """PyTorch writes this for `y[..., 0:2] = z`, as in the decodes of older YOLOv5s and YOLOXs."""
+    x, indices, updates = node.x, node.get("indices", position=1), build.constant(node.inputs[2])
+    places = indices.reshape(-1, indices.shape[-1]) % x.shape[: indices.shape[-1]]
+    start, extent = places[0], places[-1] - places[0] + 1
+    partial = np.flatnonzero(extent != x.shape[: len(extent)])
+    is_block = len(places) == extent.prod() and np.array_equal(places - start, np.argwhere(np.ones(extent, bool)))
+    _require(is_block and len(partial) <= 1, "writing to more than one slice of one axis")
+    _require(node.get("reduction", "none") == "none", "a reduction")
+    axis = int(max(partial, default=0))
+    before, after = slice(0, start[axis]), slice(start[axis] + extent[axis], x.shape[axis])
+    kept = [
+        [build.narrow(x, axis, part.start, part.stop)] if part.start < part.stop else [] for part in (before, after)
+    ]
+    return build.concat([*kept[0], build.reshape(updates, [*extent, *x.shape[len(extent) :]]), *kept[1]], axis)
+
+
 @_converts("Gemm")
 def _gemm(build: Builder, node: Node) -> Tensor:
     _require(not node.get("transA"), "transA")

@@ -19,7 +19,7 @@ from od_edgetpu.sources.onnx.ops import OPS, Node, Value
 from od_edgetpu.sources.retarget import nearest_sizes
 from od_edgetpu.sources.whole_model import as_network, require_one_input, static_shape
 
-_OTHER_TASKS = {"segment": "segmentation", "pose": "pose", "obb": "oriented-box", "classify": "classification"}
+_OTHER_TASKS = {"segment": "segmentation", "pose": "pose", "obb": "oriented boxes", "classify": "classification"}
 _SELECTIONS = ("NonMaxSuppression", "TopK", "EfficientNMS_TRT")
 _STANDARD_DOMAINS = ("", "ai.onnx")
 # What NumPy and the converters raise on a node whose inputs or attributes make no sense.
