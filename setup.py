@@ -26,7 +26,7 @@ EXTRAS["test"] = [
     "onnxruntime",
     "opencv-python-headless<5",
 ]
-EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "types-PyYAML"]
+EXTRAS["dev"] = [*EXTRAS["test"], "pytest-xdist", "ruff", "mypy", "types-PyYAML"]
 
 setup(
     name="od-edgetpu",
