@@ -156,7 +156,7 @@ class _HeadBuilder(Builder):
         return self.like(conv, x, weights.value[indices], bias.value[indices] + shift)
 
     def mix(self, x: Tensor, matrix: np.ndarray, shift: ArrayLike = 0.0) -> Tensor:
-        return self.conv(x, matrix[:, None, None, :], np.zeros(len(matrix)) + shift)
+        return self.conv(x, matrix[:, None, None, :], np.full(len(matrix), shift, np.float32))
 
     def centres_and_sizes(self, level: Level) -> list[Tensor]:
         output, indices = level.box
@@ -175,7 +175,7 @@ class _HeadBuilder(Builder):
             edges, bins = self.select(output, indices), np.ones(1)
         else:  # a convolution for each edge puts its bins on the last axis, with no reshape or transpose
             edges = self.concat([self.softmax(self.select(output, side)) for side in indices.reshape(4, -1)], 3)
-            bins = np.arange(level.bins)
+            bins = np.arange(level.bins, dtype=float)
         # One negative size would fail the whole invoke.
         return [self.mix(edges, np.kron(_OFFSETS, bins)), self.op("RELU", self.mix(edges, np.kron(_SIZES, bins)))]
 

@@ -6,21 +6,27 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from flatbuffers import flexbuffers
 
-from od_edgetpu.graph.model import Graph
+from od_edgetpu.graph.model import Graph, Tensor
 from od_edgetpu.graph.runner import Runner
 from od_edgetpu.heads.head import Head
-from od_edgetpu.heads.postprocess import Nms, decode_inputs
+from od_edgetpu.heads.postprocess import SCALE_KEYS, Nms, decode_inputs
+from od_edgetpu.quantize.gradients import backpropagate
 from od_edgetpu.quantize.observe import Arrays
 from od_edgetpu.rewrites.pipeline import relative_error
 
 _CANDIDATES = 100
 _MAP_SIDE = 80
+_SMALLEST_BOX = 0.01
 
 
 class AnyOutputs:
     def attention(self, outputs: Arrays) -> None:
         return None
+
+    def gradients(self, outputs: Arrays, random: np.random.Generator) -> Arrays:
+        return [random.standard_normal(value.shape, np.float32) / (np.linalg.norm(value) + 1e-12) for value in outputs]
 
     def error(self, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
         return relative_error(*([np.stack(output) for output in zip(*images)] for images in (actual, expected)))
@@ -33,12 +39,36 @@ class Detection:
         inputs = [dataclasses.replace(tensor) for tensor in graph.outputs]
         tail = Graph(inputs, list(inputs))
         head.append_postprocess(tail, Nms(0.0, 1.0, 1, 1, regular=False))
-        self._op = tail.ops[-1]
-        self._run = Runner(tail, self._op.activations) if len(tail.ops) > 1 else None
+        self._op = tail.ops.pop()
+        self._tail = Graph(inputs, self._op.activations, tail.ops)
+        self._computed = [op.output for op in tail.ops]
+        self._run = Runner(self._tail, self._computed) if tail.ops else None
         self.best_score = 0.0  # in all that `attention` has seen
 
+    def _values(self, outputs: Arrays) -> dict[Tensor, np.ndarray]:
+        return dict(zip([*self._tail.inputs, *self._computed], [*outputs, *(self._run(*outputs) if self._run else ())]))
+
     def _decode(self, outputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        return decode_inputs(self._op, self._run(*outputs) if self._run else outputs)
+        values = self._values(outputs)
+        return decode_inputs(self._op, [values[tensor] for tensor in self._op.activations])
+
+    def gradients(self, outputs: Arrays, random: np.random.Generator) -> Arrays:
+        """A change of score counts as much as a box's edge that moves by that share of its size."""
+        boxes, scores = self._decode(outputs)
+        rows, classes = _highest(scores)
+        pulls = random.standard_normal((len(rows), 5)) * np.sqrt(np.abs(scores[rows, classes]))[:, None]
+        encodings, all_scores, anchors = self._op.inputs
+        seeds = {tensor: np.zeros(tensor.shape, np.float32) for tensor in self._op.activations}
+        seeds[all_scores][0, rows, classes - scores.shape[1]] = pulls[:, 4]
+        sizes = (boxes[rows, 2:] - boxes[rows, :2]).clip(_SMALLEST_BOX)
+        if anchors.is_constant:
+            scales = [flexbuffers.Loads(self._op.custom_options)[key] for key in SCALE_KEYS]
+            seeds[encodings][0, rows, :4] = pulls[:, :4] / scales
+            seeds[encodings][0, rows, :2] *= anchors.value[rows, 2:] / sizes
+        else:
+            seeds[anchors][rows] = pulls[:, :4] / np.tile(sizes, 2)
+        found = dict(backpropagate(self._tail, self._values(outputs), seeds))
+        return [found[tensor] for tensor in self._tail.inputs]
 
     def attention(self, outputs: Arrays) -> np.ndarray:
         boxes, scores = self._decode(outputs)

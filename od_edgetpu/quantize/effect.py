@@ -7,7 +7,6 @@ from typing import Callable
 import numpy as np
 
 from od_edgetpu.graph.builder import FUSED_ACTIVATIONS, fused_activation
-from od_edgetpu.graph.linear import LinearOp
 from od_edgetpu.graph.model import Graph, Op, Tensor
 
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -43,40 +42,34 @@ class Effects:
                 pending.update(self._readers[op.output])
         return ops
 
-    def of(self, x: Tensor) -> Callable[..., np.ndarray] | None:
-        """The activation as a function of rows of x; None if something reads x as it is.
-
-        With `rounded=True` a sigmoid gives what its int8 kernel does, which is 0 below about -6.2.
-        """
+    def result(self, x: Tensor) -> Tensor:
+        """The one tensor through which x reaches the rest of the graph: its activation's output, or x itself."""
         ops = self.activation_ops(x)
         exits = [
             tensor
             for tensor in (x, *(op.output for op in ops))
             if tensor in self._outputs or any(reader not in ops for reader in self._readers[tensor])
         ]
-        if len(exits) != 1 or exits[0] is x:
-            return None
+        return exits[0] if len(exits) == 1 else x
+
+    def of(self, x: Tensor) -> Callable[..., np.ndarray]:
+        """The result as a function of rows of x.
+
+        With `rounded=True` a sigmoid gives what its int8 kernel does, which is 0 below about -6.2.
+        """
+        result = self.result(x)
+        ops = [] if result is x else self.activation_ops(x)
 
         def effect(rows: np.ndarray, rounded: bool = False) -> np.ndarray:
             values = {x: rows}
             for op in ops:
-                result = _FUNCTIONS[op.kind](*(t.value.reshape(-1) if t.is_constant else values[t] for t in op.inputs))
+                y = _FUNCTIONS[op.kind](*(t.value.reshape(-1) if t.is_constant else values[t] for t in op.inputs))
                 if rounded and op.kind == "LOGISTIC":
-                    result = np.minimum(np.round(result * 256), 255) / 256
-                values[op.output] = _FUSED[fused_activation(op)](result) if fused_activation(op) else result
-            return values[exits[0]]
+                    y = np.minimum(np.round(y * 256), 255) / 256
+                values[op.output] = _FUSED[fused_activation(op)](y) if fused_activation(op) else y
+            return values[result]
 
         return effect
-
-    def channel_weights(self, x: Tensor) -> np.ndarray:
-        """How much an error in each channel weighs with the convolutions that read it. The mean is 1."""
-        total = np.zeros(x.shape[-1:] or 1, np.float32)
-        for op in self._readers[x]:
-            linear = LinearOp.of(op)
-            if linear and op.kind != "DEPTHWISE_CONV_2D" and linear.weights.shape[-1] == total.size:
-                energy = np.square(linear.weights).reshape(-1, total.size).sum(axis=0)
-                total += energy / (energy.mean() + 1e-30)
-        return (total + 0.05) / (total + 0.05).mean()
 
 
 def _is_elementwise(op: Op) -> bool:

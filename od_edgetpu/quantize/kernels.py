@@ -6,7 +6,7 @@ import numpy as np
 
 from od_edgetpu.graph import shapes
 from od_edgetpu.graph.linear import LINEAR, LinearOp
-from od_edgetpu.graph.model import FLOAT, Graph, Op, Quantization
+from od_edgetpu.graph.model import FLOAT, Graph, Op, Quantization, Tensor
 
 # These copy or average stored values, so their inputs and outputs share one scale.
 SAME_SCALE = (
@@ -45,3 +45,20 @@ def copies_channels(op: Op) -> bool:
 
 def keeps_scale(op: Op) -> bool:
     return op.kind in SAME_SCALE or copies_channels(op)
+
+
+def scale_groups(graph: Graph, image: Quantization) -> tuple[dict[Tensor, Quantization], list[list[Tensor]]]:
+    """The scales that are not ours to choose, and the other tensors in groups that have to share one."""
+    dictated = {graph.inputs[0]: image}
+    groups: dict[Tensor, list[Tensor]] = {}
+    for op in int8_ops(graph):
+        sources = {dictated.get(tensor) for tensor in op.activations}
+        if op.kind in FIXED_OUTPUTS:
+            dictated[op.output] = FIXED_OUTPUTS[op.kind]
+        elif keeps_scale(op) and len(sources) == 1 and None not in sources and op.kind != "MAXIMUM":
+            dictated[op.output] = dictated[op.activations[0]]
+        else:  # an input with a dictated scale stays out of the group, and is requantized
+            tied = [tensor for tensor in op.activations if tensor in groups] if keeps_scale(op) else []
+            group = list(dict.fromkeys([op.output, *(member for tensor in tied for member in groups[tensor])]))
+            groups.update(dict.fromkeys(group, group))
+    return dictated, list({id(group): group for group in groups.values()}.values())

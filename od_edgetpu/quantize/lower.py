@@ -12,7 +12,7 @@ from od_edgetpu.graph.linear import LinearOp
 from od_edgetpu.graph.model import FLOAT, Graph, Op, Quantization, Tensor
 from od_edgetpu.quantize.kernels import SAME_SCALE, int8_ops
 from od_edgetpu.quantize.ranges import from_range
-from od_edgetpu.quantize.weights import Int8Weights, round_to_nearest
+from od_edgetpu.quantize.weights import Int8Weights, mean_error, round_to_nearest
 
 INT8 = np.dtype(np.int8)
 
@@ -24,8 +24,10 @@ def stored(values: np.ndarray, quantization: Quantization) -> np.ndarray:
 class Lowered:
     """`graph` takes uint8 and gives float32. Its tensors keep the float graph's names."""
 
-    def __init__(self, source: Graph, ranges: Mapping[Tensor, Quantization]) -> None:
-        self._name = Builder(source).unique_name
+    def __init__(
+        self, source: Graph, ranges: Mapping[Tensor, Quantization], means: Mapping[Tensor, np.ndarray]
+    ) -> None:
+        self._name, self._means = Builder(source).unique_name, means
         self.int8 = {
             tensor: Tensor(
                 self._name(f"{tensor.name}/int8") if is_end else tensor.name, tensor.shape, INT8, None, given
@@ -66,7 +68,10 @@ class Lowered:
         if linear:
             quantization = self.int8[linear.input].quantization
             assert quantization
-            self.set_weights(linear, round_to_nearest(linear, quantization.scale))
+            weights = round_to_nearest(linear, quantization.scale)
+            if linear.input in self._means:
+                weights.bias = weights.bias - mean_error(linear, weights, self._means[linear.input])
+            self.set_weights(linear, weights)
         else:
             shared = output.quantization if op.kind in SAME_SCALE else None
             self.ops[op].inputs = [self._operand(tensor, shared) for tensor in op.inputs]

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Arrays = Sequence[np.ndarray]
 _SAMPLED_VALUES = 1 << 15  # for each tensor
 _EXTREMES = 32  # for each channel and side
-FOCUS = 0.7  # the share of sampled places that follow the attention map; the rest are spread evenly
+_FOCUS = 0.7  # the share of sampled places that follow the attention map; the rest are spread evenly
 
 
 class Task(Protocol):
@@ -25,6 +25,9 @@ class Task(Protocol):
 
     def attention(self, outputs: Arrays) -> np.ndarray | None:
         """A map over the image of where the outputs matter, or None for everywhere alike."""
+
+    def gradients(self, outputs: Arrays, random: np.random.Generator) -> Arrays:
+        """Of a random mix of all that matters in the outputs."""
 
     def error(self, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float:
         """How far the outputs for some images are off, from 0 for not at all to about 1."""
@@ -60,7 +63,7 @@ class Places:
             return 1.0
         rows, columns = (((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(grid[1:], self._attention.shape))
         weights = self._attention[np.ix_(rows, columns)].reshape(-1)
-        return FOCUS * weights / (weights.mean() + 1e-12) + (1 - FOCUS)
+        return _FOCUS * weights / (weights.mean() + 1e-12) + (1 - _FOCUS)
 
 
 def float_pass(
@@ -96,7 +99,7 @@ class Observed:
 
 
 def observe(graph: Graph, tensors: Sequence[Tensor], images: Images, task: Task) -> dict[Tensor, Observed]:
-    def summarise(index: int, values: Arrays, places: Places) -> list[tuple[np.ndarray, ...]]:
+    def summarise(index: int, values: Arrays, places: Places) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         summaries = []
         for value in map(np.atleast_2d, values):
             channels = value.shape[-1]
@@ -108,7 +111,8 @@ def observe(graph: Graph, tensors: Sequence[Tensor], images: Images, task: Task)
             summaries.append((value.reshape(-1, channels)[places.draw(value.shape, count)], low[None], high[None]))
         return summaries
 
-    samples, lows, highs = ([[] for _ in tensors] for _ in range(3))
+    kept_rows: list[list[list[np.ndarray]]] = [[[] for _ in tensors] for _ in range(3)]
+    samples, lows, highs = kept_rows
     for summaries in float_pass(graph, tensors, images, task, summarise, "Calibrating"):
         for position, (rows, low, high) in enumerate(summaries):
             samples[position] += [rows] if len(rows) else []
@@ -117,9 +121,9 @@ def observe(graph: Graph, tensors: Sequence[Tensor], images: Images, task: Task)
                 if len(kept) > _EXTREMES:
                     kept[:] = [_largest(kept)]
     observed = {}
-    for tensor, rows, low, high in zip(tensors, samples, lows, highs):
-        sample = np.concatenate(rows)
-        observed[tensor] = Observed(sample, -_largest(low), _largest(high), len(images) * tensor.size / sample.size)
+    for tensor, parts, under, over in zip(tensors, samples, lows, highs):
+        sample = np.concatenate(parts)
+        observed[tensor] = Observed(sample, -_largest(under), _largest(over), len(images) * tensor.size / sample.size)
     return observed
 
 

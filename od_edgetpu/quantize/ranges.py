@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Callable, NamedTuple
 
 import numpy as np
 
 from od_edgetpu.graph.model import Graph, Quantization, Tensor
 from od_edgetpu.parallel import ordered_map
 from od_edgetpu.quantize.effect import Effects
-from od_edgetpu.quantize.kernels import FIXED_OUTPUTS, int8_ops, keeps_scale
+from od_edgetpu.quantize.kernels import FIXED_OUTPUTS, int8_ops, keeps_scale, scale_groups
 from od_edgetpu.quantize.observe import Observed
+from od_edgetpu.quantize.sensitivity import Sensitivity
 
-_SHARES = 0.84 ** np.arange(16)  # the candidates for a range's end, as shares of the extreme
+_SHARES = 0.9 ** np.arange(28)  # the candidates for a range's end, as shares of the extreme
 # Large values are few, but they mark the objects, and unseen images have larger ones.
-CLIP_PENALTY = 8.0
+_CLIP_PENALTY = 12.0
 _NARROWEST = 1e-6
 
 
@@ -31,28 +33,18 @@ def tensors_to_observe(graph: Graph) -> list[Tensor]:
     ]
 
 
-def choose_ranges(graph: Graph, observed: Mapping[Tensor, Observed], image: Quantization) -> dict[Tensor, Quantization]:
+def choose_ranges(
+    graph: Graph, observed: Mapping[Tensor, Observed], sensitivity: Sensitivity, image: Quantization
+) -> dict[Tensor, Quantization]:
     """`image` is the int8 quantization of the graph's input."""
-    ops = int8_ops(graph)
-    chosen = {graph.inputs[0]: image}
-    groups: dict[Tensor, list[Tensor]] = {}  # tensors that must share a scale share a list
-    for op in ops:
-        fixed = [chosen.get(tensor) for tensor in op.activations]
-        if op.kind in FIXED_OUTPUTS:
-            chosen[op.output] = FIXED_OUTPUTS[op.kind]
-        elif keeps_scale(op) and fixed[0] and fixed.count(fixed[0]) == len(fixed) and op.kind != "MAXIMUM":
-            chosen[op.output] = fixed[0]
-        else:  # an input with a fixed scale stays out of the group, and is requantized
-            tied = [tensor for tensor in op.activations if tensor in groups] if keeps_scale(op) else []
-            group = list(dict.fromkeys([op.output, *(member for tensor in tied for member in groups[tensor])]))
-            groups.update(dict.fromkeys(group, group))
+    chosen, groups = scale_groups(graph, image)
     effects = Effects(graph)
-    distinct = list({id(group): group for group in groups.values()}.values())
 
     def choose(group: list[Tensor]) -> Quantization:
-        return from_range(*_best_range([(t, observed[t]) for t in group if t in observed], effects))
+        members = [_Member(observed[t], effects.of(t), sensitivity[effects.result(t)]) for t in group if t in observed]
+        return from_range(*_best_range(members))
 
-    for group, quantization in zip(distinct, ordered_map(choose, distinct)):
+    for group, quantization in zip(groups, ordered_map(choose, groups)):
         chosen.update(dict.fromkeys(group, quantization))
     return chosen
 
@@ -63,30 +55,40 @@ def from_range(low: float, high: float) -> Quantization:
     return Quantization.per_tensor(scale, round(-128 - low / scale))
 
 
-def _best_range(members: Sequence[tuple[Tensor, Observed]], effects: Effects) -> tuple[float, float]:
-    lows = min(0.0, *(float(seen.lows.min()) for _, seen in members)) * _SHARES
-    highs = max(0.0, *(float(seen.highs.max()) for _, seen in members)) * _SHARES
+class _Member(NamedTuple):
+    seen: Observed
+    effect: Callable[..., np.ndarray]
+    sensitivity: np.ndarray  # of the effect's result
+
+    def rounding(self, nudge: float) -> float:
+        """The cost of noise with a variance of 1."""
+        slopes = (self.effect(self.seen.sample + np.float32(nudge)) - self.effect(self.seen.sample)) / nudge
+        return float(np.square(slopes).mean(axis=0) @ self.sensitivity)
+
+    def clipping(self, ends: np.ndarray, limit: float) -> np.ndarray:
+        """The cost of each end, all on one side of 0. Those after the first that costs more than `limit` get inf."""
+        seen, costs = self.seen, np.full(len(ends), np.inf)
+        extremes, clip = (seen.highs, np.minimum) if ends[0] > 0 else (seen.lows, np.maximum)
+        rows = np.concatenate([seen.sample, extremes])
+        weights = np.repeat([1.0, 1 / seen.weight], [len(seen.sample), len(extremes)]) / len(seen.sample)
+        exact = self.effect(rows, rounded=True)
+        for position, end in enumerate(ends):
+            error = self.effect(clip(rows, np.float32(end)), rounded=True) - exact
+            costs[position] = _CLIP_PENALTY * (np.square(error) @ self.sensitivity @ weights)
+            if costs[position] > limit:
+                break
+        return costs
+
+
+def _best_range(members: Sequence[_Member]) -> tuple[float, float]:
+    low = min(0.0, *(float(member.seen.lows.min()) for member in members))
+    high = max(0.0, *(float(member.seen.highs.max()) for member in members))
+    lows, highs = (end * _SHARES if end else np.zeros(1) for end in (low, high))
     steps = (highs[None] - lows[:, None]) / 255
-    cost = np.zeros(steps.shape)
-    for tensor, seen in members:
-        effect, channels = effects.of(tensor), effects.channel_weights(tensor)
-        slopes = 1.0
-        if effect is not None:
-            nudge = np.float32(max(steps.max() / 8, _NARROWEST))
-            slopes = (effect(seen.sample + nudge) - effect(seen.sample)) / nudge
-        cost += steps**2 / 12 * seen.weight * (np.ones_like(seen.sample) * np.square(slopes) * channels).sum()
-        for ends, extremes, clip, shape in (
-            (lows, seen.lows, np.maximum, (-1, 1)),
-            (highs, seen.highs, np.minimum, -1),
-        ):
-            rows = np.concatenate([seen.sample, extremes])
-            weights = np.repeat([seen.weight, 1.0], [len(seen.sample), len(extremes)]) * CLIP_PENALTY
-            exact = effect(rows, rounded=True) if effect else rows
-            clipping = np.full(len(ends), np.inf)
-            for position, end in enumerate(ends if ends[0] else ends[:1]):
-                clipped = clip(rows, np.float32(end))
-                error = (effect(clipped, rounded=True) if effect else clipped) - exact
-                clipping[position] = np.square(error) @ channels @ weights
-            cost += clipping.reshape(shape)
-    low, high = np.unravel_index(cost.argmin(), cost.shape)
-    return float(lows[low]), float(highs[high])
+    cost = steps**2 / 12 * sum(member.rounding(max(steps.max() / 8, _NARROWEST)) for member in members)
+    unclipped = cost[0, 0]
+    for member in members:
+        cost += member.clipping(lows, unclipped)[:, None] if low else 0
+        cost += member.clipping(highs, unclipped) if high else 0
+    row, column = np.unravel_index(cost.argmin(), cost.shape)
+    return float(lows[row]), float(highs[column])

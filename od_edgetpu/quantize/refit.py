@@ -19,13 +19,13 @@ from od_edgetpu.quantize.observe import Arrays, Images, Places, Task, float_pass
 from od_edgetpu.quantize.rounding import fit_integers
 from od_edgetpu.quantize.weights import Int8Weights, filter_rows, round_to_nearest
 
-MAX_IMAGES = 128
-ROWS_PER_TAP, FEWEST_ROWS, MOST_ROWS = 24, 8192, 24576
+_MAX_IMAGES = 128
+_ROWS_PER_TAP, _FEWEST_ROWS, _MOST_ROWS = 24, 8192, 24576
 
 
 def refit(graph: Graph, lowered: Lowered, images: Images, task: Task) -> None:
     """Replaces the weights in `lowered`. What is held for each image lies on disk, so memory does not grow."""
-    images = images.first(MAX_IMAGES)
+    images = images.first(_MAX_IMAGES)
     layers = [LinearOp(op) for op in lowered.ops if op.kind in shapes.CONVOLUTIONS and _mixes_inputs(LinearOp(op))]
     with tempfile.TemporaryDirectory(prefix="od-edgetpu-") as folder:
         targets = _Targets(Path(folder), graph, layers, images, task)
@@ -42,7 +42,7 @@ def refit(graph: Graph, lowered: Lowered, images: Images, task: Task) -> None:
 
 def _mixes_inputs(layer: LinearOp) -> bool:
     """A filter with a single weight is stored exactly as it is."""
-    return np.count_nonzero(layer.weights) > len(layer.bias)
+    return int(np.count_nonzero(layer.weights)) > len(layer.bias)
 
 
 def _grouped(layer: LinearOp, per_filter: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ class _Targets:
         def sample(_: int, values: Arrays, places: Places) -> list[tuple[np.ndarray, np.ndarray]]:
             results = []
             for layer, matrix, x in zip(layers, weights, values):
-                rows = np.clip(ROWS_PER_TAP * matrix.shape[1], FEWEST_ROWS, MOST_ROWS)
+                rows = np.clip(_ROWS_PER_TAP * matrix.shape[1], _FEWEST_ROWS, _MOST_ROWS)
                 chosen = places.draw(layer.op.output.shape, -(-rows // len(images))).astype(np.int32)
                 outputs = (_patches(layer, x, chosen, 0) @ matrix).swapaxes(0, 1).reshape(len(chosen), -1)
                 results.append((chosen, outputs + layer.bias))

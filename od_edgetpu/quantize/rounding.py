@@ -14,8 +14,9 @@ from od_edgetpu.quantize.weights import LIMIT
 
 _BLOCK = 1152  # inputs solved together; time grows with the square
 _BATCH = 48
-DAMPING = 0.003
-OVERFIT = 0.1
+# Both are shares of an input's mean energy. A freer regression fits each layer better, and the detections worse.
+_REGRESSION_DAMPING, _ROUNDING_DAMPING = 2.0, 0.01
+_RESTORED, _MOST_GAIN = 0.7, 1.1  # of the gain that a regression loses; all of it would amplify the noise too
 
 
 def fit_integers(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,24 +27,28 @@ def fit_integers(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -
     _, rows, taps = inputs.shape
     blocks = [slice(part[0], part[-1] + 1) for part in np.array_split(np.arange(taps), -(-taps // _BLOCK))]
     means = inputs.mean(axis=1, keepdims=True, dtype=np.float32)
-    residual = targets - targets.mean(axis=1, keepdims=True)
-    for block in blocks:
-        residual -= (inputs[..., block] - means[..., block]) @ weights[:, block]
+    centred = targets - targets.mean(axis=1, keepdims=True)
+    residual = centred - sum((inputs[..., block] - means[..., block]) @ weights[:, block] for block in blocks)
     integers = np.empty_like(weights)
     for block in blocks:
         x = inputs[..., block] - means[..., block]
         gram = (x.swapaxes(1, 2) @ x).astype(np.float64)
-        energy = np.einsum("gkk->gk", gram)  # a view: the fewer rows there are for each weight, the more it is damped
-        energy += (DAMPING + OVERFIT * taps / rows) * energy.mean(axis=1, keepdims=True) + rows / 12 * 1e-2
+        ridge = (np.einsum("gkk->g", gram)[:, None, None] / gram.shape[1] + rows / 12) * np.eye(gram.shape[1])
+        move = np.linalg.solve(gram + _REGRESSION_DAMPING * ridge, x.swapaxes(1, 2) @ residual).astype(np.float32)
+        moved = (weights[:, block] + move) * _lost_gain(centred, residual - x @ move)
         # Strong inputs go first, while many others can still make up for their rounding.
-        order = np.argsort(-energy.sum(axis=0), kind="stable")
-        factor = _inverse_factor(gram[:, order][:, :, order])
-        pull = (x.swapaxes(1, 2) @ residual)[:, order]
-        moved = weights[:, block][:, order] + factor.swapaxes(1, 2) @ (factor @ pull)
-        integers[:, block] = _round_in_turn(moved, factor)[:, np.argsort(order)]
+        order = np.argsort(-np.einsum("gkk->k", gram), kind="stable")
+        factor = _inverse_factor((gram + _ROUNDING_DAMPING * ridge)[:, order][:, :, order])
+        integers[:, block] = _round_in_turn(moved[:, order], factor)[:, np.argsort(order)]
         if block != blocks[-1]:
             residual -= x @ (integers[:, block] - weights[:, block])
     return integers, (targets.mean(axis=1, keepdims=True) - means @ integers)[:, 0]
+
+
+def _lost_gain(targets: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """A regression on noisy inputs shrinks its outputs. Over many layers, that would lower every score."""
+    energy, missed = (np.einsum("gro,gro->go", targets, other)[:, None] for other in (targets, residual))
+    return (energy / np.maximum(energy - missed, 1e-9)).clip(1, _MOST_GAIN) ** _RESTORED
 
 
 def _inverse_factor(gram: np.ndarray) -> np.ndarray:

@@ -38,3 +38,13 @@ def round_to_nearest(linear: LinearOp, input_scale: float) -> Int8Weights:
         scales = np.full_like(scales, scales.max())
     scales = scales.astype(np.float32)
     return Int8Weights(np.round(linear.weights / linear.per_filter(scales)).astype(np.int8), scales, linear.bias)
+
+
+def mean_error(linear: LinearOp, rounded: Int8Weights, means: np.ndarray) -> np.ndarray | float:
+    """By how much the rounding shifts each filter's output, given the means of the input's channels."""
+    errors = rounded.values * linear.per_filter(rounded.scales) - linear.weights
+    if linear.op.kind == "DEPTHWISE_CONV_2D":
+        return errors.sum(axis=(0, 1, 2)) * means.repeat(len(rounded.scales) // len(means))
+    if linear.op.kind == "CONV_2D" and errors.shape[3] == len(means):
+        return errors.sum(axis=(1, 2)) @ means
+    return 0.0
