@@ -25,6 +25,8 @@ def equalise(
     graph: Graph, groups: Sequence[Sequence[Tensor]], observed: dict[Tensor, Observed], sensitivity: Sensitivity
 ) -> None:
     """Edits the graph, whose outputs keep their values, and brings `observed` and `sensitivity` in line."""
+    if not groups:
+        return
     gates = {x: ops for x, ops in find_gates(graph).items() if x in observed}
 
     def solve(opened: Mapping[Tensor, list[Op]]) -> tuple[Classes, Noise, np.ndarray]:
