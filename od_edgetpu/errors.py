@@ -9,6 +9,5 @@ class InputError(ValueError):
 
 class ExitStatus(enum.IntEnum):
     DONE = 0
-    BUG = 1
     BAD_INPUT = 2
     CHECK_FAILED = 3  # the model was written, but its verification or compilation failed

@@ -2,6 +2,7 @@
 
 # Output elements that an op of this kind was seen to map with, in the least favourable shape seen.
 LARGEST_MAPPED: dict[str, int] = {
+    "MUL": 1_638_400,  # [1, 320, 320, 16] in YOLOv8n at 640
     "RESHAPE": 102_000,  # to [1, 1200, 85] in YOLOv5n at 640
     "SOFTMAX": 48_384,  # [1, 4, 756, 16] in YOLOv8n at 192
     "TRANSPOSE": 69_696,  # [1, 22, 22, 144] in YOLOv5nu at 352

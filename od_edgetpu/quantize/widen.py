@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from od_edgetpu.edgetpu.limits import LARGEST_MAPPED
 from od_edgetpu.graph import shapes
 from od_edgetpu.graph.builder import Builder
 from od_edgetpu.graph.linear import LinearOp
@@ -19,9 +20,9 @@ from od_edgetpu.quantize.kernels import keeps_scale
 from od_edgetpu.quantize.sensitivity import Sensitivity
 
 _WORTH_A_CHANNEL = 0.004  # the share of all rounding noise that each added channel has to save
-_SPREAD = 3  # steps; wider than one, so that some of it is left after a leaky slope
+_LEAKY_SPREAD = 3  # steps, in place of one, so that some of the offset is left after a leaky slope
 _MOST_COPIES = 4
-_WIDEST, _LARGEST = 32, 1_638_400  # channels, and values; YOLOv8n at 640 maps a tensor of that size
+_WIDEST = 32  # channels; repeating more costs time and gains little
 _CHANNELWISE = ("DEPTHWISE_CONV_2D", "PRELU", "RELU", "RELU6", "LOGISTIC", "ADD", "MUL", "PAD", *shapes.POOLS)
 
 
@@ -47,7 +48,7 @@ def widen(
         span = _span_from(first, graph, readers) if first.kind == "CONV_2D" and len(costs[first]) < _WIDEST else None
         if span and all(op in costs for op in span.ops):
             width = len(costs[first])
-            room = min(2 * width, _WIDEST, _LARGEST * width // max(op.output.size for op in span.ops))
+            room = min(2 * width, _WIDEST, LARGEST_MAPPED["MUL"] * width // max(op.output.size for op in span.ops))
             copies = _copies(np.sum([costs[op] for op in span.ops], axis=0), least, room)
             if copies.sum() > width:
                 _repeat_channels(build, span, copies, ranges)
@@ -81,7 +82,8 @@ def _copies(costs: np.ndarray, least: float, room: int) -> np.ndarray:
 
 def _repeat_channels(build: Builder, span: _Span, copies: np.ndarray, ranges: Mapping[Tensor, Quantization]) -> None:
     sources = np.arange(len(copies)).repeat(copies)
-    offsets = _SPREAD * np.concatenate([(np.arange(count) + 0.5) / count - 0.5 for count in copies])
+    spread = _LEAKY_SPREAD if any(op.kind == "PRELU" for op in span.ops) else 1
+    offsets = spread * np.concatenate([(np.arange(count) + 0.5) / count - 0.5 for count in copies])
     for op in span.ops:
         if linear := LinearOp.of(op):
             bias = linear.bias[sources] + offsets * ranges[op.output].scale

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from od_edgetpu.edgetpu.limits import LARGEST_MAPPED
 from od_edgetpu.graph.model import Op, Tensor
 from od_edgetpu.rewrites.engine import Editor, Outcome, Refusal
 
 MAX_PRODUCTS = 1 << 26  # admits YOLO11s at 640; elementwise work beyond that is no longer cheap
-_LARGEST_STRIP = 1_638_400  # YOLOv8n at 640 maps a MUL to [1, 320, 320, 16]
 # An order of the axes M, K and N that agrees with how both operands are stored, by whether K comes first in each.
 _AXES = {(False, True): "MKN", (False, False): "MNK", (True, True): "KNM", (True, False): "NKM"}
 
@@ -50,7 +50,7 @@ def _sum_of_products(edit: Editor, a: Tensor, b: Tensor, summed: int) -> Tensor:
     """In strips, each within the largest tensor that is known to map."""
     axis = 2 if summed == 1 else 1
     shape = [max(pair) for pair in zip(a.shape, b.shape)]
-    step = max(1, _LARGEST_STRIP * shape[axis] // math.prod(shape))
+    step = max(1, LARGEST_MAPPED["MUL"] * shape[axis] // math.prod(shape))
     strips = []
     for start in range(0, shape[axis], step):
         operands = (x if x.shape[axis] == 1 else edit.narrow(x, axis, start, start + step) for x in (a, b))

@@ -1,11 +1,15 @@
 """What a source yields.
 
-A detector source is a module with two functions:
+A source is a module with some of these functions, all of which raise InputError:
 
-    describe(options: ExportOptions) -> Description      quick, and builds nothing
-    load(options, description, probes: Probes) -> Detector
+    describe(options) -> Description                  quick, and builds nothing
+    load(options, description, probes) -> Detector    for a format that states its heads
+    read_network(options) -> Network                  for a format that holds any model
+    read_detector(options, probes)                    for one that may hold more than the network, such as an NMS:
+                                                      a Network, or a Detector with its Description
 
-Both raise InputError. `load` is only called with a description that has no problems.
+An export calls the first of `load`, `read_detector` and `read_network` that there is, if the description has no
+problems, and looks for YOLO heads in a plain Network. `convert` calls `read_network`.
 """
 
 from __future__ import annotations
