@@ -16,7 +16,7 @@ from od_edgetpu.quantize.sensitivity import Sensitivity
 
 _SHARES = 0.9 ** np.arange(28)  # the candidates for a range's end, as shares of the extreme
 # Large values are few, but they mark the objects, and unseen images have larger ones.
-_CLIP_PENALTY = 6.0
+_CLIP_PENALTY = 24.0
 _NARROWEST = 1e-6
 
 
