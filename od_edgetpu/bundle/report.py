@@ -135,6 +135,8 @@ class Report:
     def _verdict(self) -> str:
         if not self.passed:
             return f"FAILED {' and '.join(self._failures())}, but written"
+        if self.verification and not self.verification.get("compared", True):
+            return "Exported, not verified (nothing to compare)"
         return "Exported and verified" if self.verification else "Exported, not verified"
 
     def _facts(self, folder: object) -> dict[str, str]:
@@ -167,7 +169,12 @@ class Report:
         }
 
     def _warnings(self) -> list[str]:
-        warnings = [*(self.verification or {}).get("warnings", []), *self.warnings]
+        """Poor calibration images come first, since they cause much of what follows."""
+        warnings = [
+            *self.calibration.get("warnings", []),
+            *(self.verification or {}).get("warnings", []),
+            *self.warnings,
+        ]
         left, predicted = (self.compiler or {}).get("cpu_ops", {}), self.prediction["cpu_ops"]
         if any(left.get(kind, 0) > predicted.get(kind, 0) for kind in CONVOLUTIONS):
             warnings.append(f"The compiler left convolutions on the CPU, which is slow. See {names.COMPILER_LOG}.")

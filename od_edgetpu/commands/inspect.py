@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from od_edgetpu.bundle import names
 from od_edgetpu.edgetpu.predict import DETECTION_OUTPUTS, list_kinds, predict
 from od_edgetpu.errors import ExitStatus
 from od_edgetpu.graph import flatbuffer
@@ -20,12 +21,18 @@ _CACHE_VERDICTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=parse_path, metavar="MODEL.tflite", help="A model, compiled or not.")
+    parser.add_argument(
+        "model", type=parse_path, metavar="MODEL", help="A .tflite, compiled or not, or an exported folder."
+    )
     parser.add_argument("--json", action="store_true", help="Print one JSON object, with the place of every op.")
 
 
 def run(arguments: argparse.Namespace) -> ExitStatus:
-    prediction = predict(flatbuffer.read_file(arguments.model))
+    path = arguments.model
+    if path.is_dir():  # the uncompiled file comes first, since only it shows why an op stays on the CPU
+        files = [path / names.MODEL, path / names.COMPILED_MODEL]
+        path = next((file for file in files if file.is_file()), files[0])
+    prediction = predict(flatbuffer.read_file(path))
     facts = {**prediction.to_json(), "warnings": prediction.warnings}
     if arguments.json:
         print(json.dumps(facts, indent=2))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Callable
 
 from od_edgetpu.console import notice
-from od_edgetpu.data.labels import read_labels
+from od_edgetpu.data.labels import fit_labels, read_labels
+from od_edgetpu.data.naming import naming_warnings
 from od_edgetpu.device.model import DetectionModel, open_model
 from od_edgetpu.errors import InputError
 from od_edgetpu.options import ConvertOptions, build_options, number_in
@@ -57,7 +59,25 @@ def open_detector(options: ConvertOptions) -> DetectionModel:
         raise InputError("No model was given. Name a detection .tflite or an exported folder.")
     model = open_model(options.model, given_preprocessing(options))
     if options.label_map:
-        model.labels = read_labels(options.label_map)
+        model.labels = _replace_labels(model.labels, options.label_map)
     if model.takes_floats and options.std is None:
         notice(f"{model.origin} takes floats; feeding it -1 to 1. If it wants another range, give --mean and --std.")
     return model
+
+
+def _replace_labels(packed: list[str | None] | None, path: Path) -> list[str | None]:
+    """Only warns, since the labels packed into a model from elsewhere may be the wrong ones."""
+    labels = read_labels(path)
+    if not packed:
+        return labels
+    try:
+        labels = fit_labels(labels, len(packed), path)
+        warnings = naming_warnings(enumerate(packed), "The model's files", labels)
+    except InputError:
+        warnings = [
+            f"The number of labels is {len(labels)} in {path}, but {len(packed)} in the model, so the names are "
+            "likely wrong. Leave --label_map out to use the model's own."
+        ]
+    for warning in warnings:
+        notice(f"Warning: {warning}")
+    return labels

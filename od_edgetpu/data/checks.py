@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 _ROWS = 32  # looked at in each image
+_VERY_FEW = 8
 
 
 def calibration_warnings(images: Iterable[np.ndarray], enough: int = 20) -> list[str]:
@@ -25,7 +26,12 @@ def calibration_warnings(images: Iterable[np.ndarray], enough: int = 20) -> list
     fix = "Calibrate on real images like those that the model will see."
     warnings = []
     if count < enough:
-        warnings.append(f"Only {count} calibration image(s): ranges may be too narrow for others. Give 100 or more.")
+        risk = (
+            "accuracy is likely to be lost, and verifying on the same images cannot show it"
+            if count < _VERY_FEW
+            else "ranges may be too narrow for others"
+        )
+        warnings.append(f"Only {count} calibration image{'s' * (count != 1)}: {risk}. Give 100 or more.")
     if count > 1 and len(fingerprints) <= count / 2:
         warnings.append(f"The {count} calibration images are copies of only {len(fingerprints)} image(s). {fix}")
     if noisy > count / 4:

@@ -20,6 +20,8 @@ SEGMENT = "edgetpu-custom-op"  # what the compiler puts in place of the ops that
 DETECTION_OUTPUTS = ("boxes", "classes", "scores", "count")
 _NEGLIGIBLE_WORK = 0.001  # of the multiply-adds; box decoding stays well below it
 _SIZE_STEP = 32  # the largest stride of common backbones
+_FLOAT_RULES = ("boundary", "type")
+_EXPECTED_TAIL = "None is needed: this short float tail before the post-process op is expected, and runs on the CPU."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Prediction:
     @property
     def warnings(self) -> list[str]:
         warnings = [f"The Edge TPU compiler is predicted to fail. {blocker}" for blocker in self.blockers]
-        left = 0.0 if self.mapped_share is None else 1 - self.mapped_share
+        left = self._cpu_share
         if left > _NEGLIGIBLE_WORK:
             heaviest = max(self.on_cpu, key=lambda placement: _multiply_adds(placement.op))
             cause = heaviest if heaviest.cut_at is None else self.placements[heaviest.cut_at]
@@ -80,8 +82,7 @@ class Prediction:
                 f"{percent(left)} of the multiply-adds are predicted to stay on the CPU, because of {cause.op.kind} "
                 f"(op {cause.index}). {cause.finding.rule.reason} {cause.finding.rule.fix}"
             )
-        is_decode_tail = self._output_order is not None and left <= _NEGLIGIBLE_WORK
-        if self._oversized and not is_decode_tail:
+        if self._oversized and not self._has_decode_tail:
             size = self._suggested_size
             advice = f" Try --image_size={size}, which is predicted to fit." if size else ""
             warnings.append(
@@ -110,6 +111,17 @@ class Prediction:
                 for placement in self.placements
             ],
         }
+
+    @property
+    def _cpu_share(self) -> float:
+        return 0.0 if self.mapped_share is None else 1 - self.mapped_share
+
+    @property
+    def _has_decode_tail(self) -> bool:
+        return self._output_order is not None and self._cpu_share <= _NEGLIGIBLE_WORK
+
+    def _is_in_tail(self, placement: Placement) -> bool:
+        return self._has_decode_tail and any(p.place == "edgetpu" for p in self.placements[: placement.index])
 
     @property
     def _uncertain(self) -> list[Placement]:
@@ -154,7 +166,7 @@ class Prediction:
                 "ops": [placement.index for placement in group],
                 "dragged": sum(dragged[placement.index] for placement in group),
                 "reason": rule.reason,
-                "fix": rule.fix,
+                "fix": _EXPECTED_TAIL if rule.name in _FLOAT_RULES and self._is_in_tail(group[0]) else rule.fix,
                 "evidence": rule.evidence,
             }
             for rule, group in groups.items()

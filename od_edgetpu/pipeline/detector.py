@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import TypeVar
 
 from od_edgetpu.bundle.report import Report
 from od_edgetpu.console import notice
 from od_edgetpu.data.labels import fit_labels
+from od_edgetpu.data.naming import naming_warnings
 from od_edgetpu.errors import InputError
 from od_edgetpu.heads.postprocess import Nms
 from od_edgetpu.options import ExportOptions
@@ -45,6 +47,9 @@ def export(plan: Plan) -> Report:
     report.warnings = list(dict.fromkeys([*plan.warnings, *description.warnings]))
     if labels := plan.labels or description.labels:
         report.labels = fit_labels(labels, head.num_classes, options.label_map or options.model)
+        with contextlib.suppress(InputError):  # the model may hold no names, or too few
+            own = fit_labels(description.labels or (), head.num_classes, options.model)
+            report.warnings += naming_warnings(enumerate(own), "The model's files", report.labels)
     else:
         report.labels = [f"class_{index}" for index in range(head.num_classes)]
         report.warnings.append("The model holds no class names, so the labels are numbers. Give --label_map.")

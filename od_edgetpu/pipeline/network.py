@@ -29,6 +29,11 @@ def convert(options: ConvertOptions) -> Report:
     network = load_network(options)
     calibration, evaluation = draw_samples(options, network.preprocessing, network.size)
     report = Report("model", network.architecture, {"model": str(options.model)}, labels=labels)
+    if network.preprocessing.assumed:
+        report.warnings.append(
+            "The model's normalisation is assumed, and verification cannot catch a wrong one, since the float model "
+            "gets the same. Give the --mean and --std that it was trained with."
+        )
     for position in drop_output_transposes(network.graph):
         output = network.graph.outputs[position]
         report.warnings.append(f"The channels of `{output.name}` come last now: its shape is {list(output.shape)}.")

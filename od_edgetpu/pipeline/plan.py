@@ -10,6 +10,7 @@ from typing import Any
 
 from od_edgetpu.data.labels import fit_labels, read_labels
 from od_edgetpu.data.locate import locate
+from od_edgetpu.data.naming import naming_warnings
 from od_edgetpu.data.source import open_source
 from od_edgetpu.errors import InputError
 from od_edgetpu.options import ExportOptions
@@ -109,8 +110,8 @@ def _find_images(plan: Plan, given: Path) -> None:
 
 def _find_labels(plan: Plan, given: Path) -> None:
     description, path = plan.description, plan.options.label_map
+    found = locate(description.label_map, given) if description.label_map else None
     if path is None and description.label_map:
-        found = locate(description.label_map, given)
         if found is None:
             raise InputError(f"{given}: cannot find its label map {description.label_map}. Name it with --label_map.")
         path = Path(found)
@@ -119,3 +120,7 @@ def _find_labels(plan: Plan, given: Path) -> None:
         plan.labels = read_labels(path)
         if description.num_classes:
             plan.labels = fit_labels(plan.labels, description.num_classes, path)
+        if found:
+            with contextlib.suppress(InputError):  # --label_map may be there to replace a faulty one
+                own = fit_labels(read_labels(found), len(plan.labels), found)
+                plan.warnings += naming_warnings(enumerate(own), f"The config's labels in {found}", plan.labels)

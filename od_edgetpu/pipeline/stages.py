@@ -69,7 +69,8 @@ class Job:
     def quantize(self, graph: Graph, task: Task) -> Quantized:
         graph, image = fold_preprocessing(graph, self.network.preprocessing)
         images = CalibrationImages(self._calibration, self.network.size, self.network.preprocessing.resize, image)
-        self.report.warnings += images.warnings()
+        self.report.calibration["warnings"] = warnings = images.warnings()
+        self.report.warnings[:0] = warnings
         try:
             quantized = quantize(graph, image, images, task, self.options.effort)
         except OverflowingModel as error:

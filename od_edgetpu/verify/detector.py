@@ -20,7 +20,7 @@ from od_edgetpu.verify.bootstrap import loss_interval
 from od_edgetpu.verify.coco import score
 from od_edgetpu.verify.result import Accuracy, ClassAccuracy, ComparedImage, Verification
 from od_edgetpu.verify.truth import Annotation, Truth, ground_truth
-from od_edgetpu.verify.verdict import judge, summarize
+from od_edgetpu.verify.verdict import is_telling, judge, summarize
 
 _EXAMPLES_OF_EACH_KIND = 3
 _THUMBNAIL_SIZE = (384, 384)
@@ -59,6 +59,7 @@ def verify_detector(
         accuracy=accuracy,
         agreement=agreement,
         examples=_examples(sample, floats, int8s, misses),
+        compared=is_telling(accuracy) or agreement.float_detections > 0,
     )
 
 

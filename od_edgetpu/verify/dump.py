@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from od_edgetpu.graph.runner import Runner
 from od_edgetpu.runtime import start_interpreter
 from od_edgetpu.verify.twins import CONVERSIONS, ModelPair, real_values, short_name
 
+_HINT_CHARACTERS = 160
+
 
 def find_tensors(pair: ModelPair, names: Sequence[str]) -> list[Tensor]:
     """Tensors of the int8 graph, by name or by a part that only one name has. A QUANTIZE brings its input along."""
@@ -21,10 +24,9 @@ def find_tensors(pair: ModelPair, names: Sequence[str]) -> list[Tensor]:
     producers = pair.int8_graph.producers()
     found = []
     for name in names:
-        hits = [name] if name in known else [other for other in known if short_name(other) == name]
-        hits = hits or [other for other in known if name in other]
+        hits = _matches(name, known)
         if len(hits) != 1:
-            hints = hits[:3] or difflib.get_close_matches(name, known)
+            hints = _hints(hits[:3] or difflib.get_close_matches(name, known), known)
             raise InputError(
                 f"--dump={name} matches {len(hits)} tensors. Give a name from the table or from --json"
                 + (f", such as {' or '.join(hints)}." if hints else ".")
@@ -32,6 +34,20 @@ def find_tensors(pair: ModelPair, names: Sequence[str]) -> list[Tensor]:
         op = producers.get(known[hits[0]])
         found += [*(op.activations if op and op.kind in CONVERSIONS else ()), known[hits[0]]]
     return list(dict.fromkeys(found))
+
+
+def _matches(name: str, known: Collection[str]) -> list[str]:
+    hits = [name] if name in known else [other for other in known if short_name(other) == name]
+    return hits or [other for other in known if name in other]
+
+
+def _hints(names: list[str], known: Collection[str]) -> list[str]:
+    """A part of each name that selects it alone, ready for a shell; as many as fit in a short message."""
+    parts = (next(part for part in (*name.split(";"), name) if _matches(part, known) == [name]) for name in names)
+    hints = sorted(map(shlex.quote, parts), key=len)
+    while sum(map(len, hints)) > _HINT_CHARACTERS:
+        hints.pop()
+    return hints
 
 
 def read_tensors(pair: ModelPair, tensors: Sequence[Tensor], pixels: np.ndarray) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ from od_edgetpu.options import Size
 from od_edgetpu.parallel import ordered_map
 from od_edgetpu.verify.result import OutputError, Verification
 from od_edgetpu.verify.sqnr import energy, sqnr_db
-from od_edgetpu.verify.verdict import ADVICE
+from od_edgetpu.verify.verdict import ADVICE, counted
 
 _FAILING_DB, _DOUBTFUL_DB = 10.0, 16.0
 _FAILING_ARGMAX, _DOUBTFUL_ARGMAX = 0.5, 0.85
@@ -60,8 +60,12 @@ def verify_outputs(
         elif signal == 0:
             doubts.append(f"The float model's output {output.name} is zero for every image, so it proves nothing.")
     which = "output" if len(outputs) == 1 else f"worst of {len(outputs)} outputs"
-    summary = f"{which} against float: {_figures(min(outputs, key=lambda o: o.sqnr_db))} on {len(sample)} images"
-    return Verification(not failures, summary, failures + doubts, sample.description, len(sample), outputs=outputs)
+    worst = min(outputs, key=lambda output: output.sqnr_db)
+    summary = f"{which} against float: {_figures(worst)} on {counted(len(sample), 'image')}"
+    compared = bool(totals[:, 0].any())
+    return Verification(
+        not failures, summary, failures + doubts, sample.description, len(sample), outputs=outputs, compared=compared
+    )
 
 
 def _class_axis(shape: Shape, size: Size) -> int | None:

@@ -78,6 +78,7 @@ class Verification:
     agreement: Agreement | None = None  # any detector
     outputs: list[OutputError] = dataclasses.field(default_factory=list)  # a model with no head
     examples: list[ComparedImage] = dataclasses.field(default_factory=list)
+    compared: bool = True  # False if the float model gave nothing to compare with
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(dataclasses.replace(self, examples=[]))

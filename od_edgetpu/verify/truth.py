@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from od_edgetpu.data.example import Example
+from od_edgetpu.data.naming import naming_warnings
 from od_edgetpu.options import Size
 
 
@@ -54,7 +55,7 @@ def ground_truth(annotations: Sequence[Annotation | None], labels: Sequence[str 
         images[position] = Annotation(
             annotation.size, annotation.boxes[kept], classes[kept], annotation.crowd[kept], None
         )
-    warnings = []
+    warnings = _naming_warnings(list(labelled.values()), ids, labels)
     if foreign:
         span = f"1 to {len(labels)}" if labels else "from 1"
         warnings.append(
@@ -77,8 +78,21 @@ def _should_match_names(
 ) -> bool:
     """Names come first, as in the OD API's training, unless they are spelled otherwise and the ids fit."""
     named = [index >= 0 for annotation in annotations for index in _named_classes(annotation, ids)]
-    ids_fit = all(_are_known(_numbered_classes(annotation), labels).all() for annotation in annotations)
-    return all(named) or (any(named) and not ids_fit)
+    return all(named) or (any(named) and not _ids_fit(annotations, labels))
+
+
+def _ids_fit(annotations: list[Annotation], labels: Sequence[str | None] | None) -> bool:
+    return all(_are_known(_numbered_classes(annotation), labels).all() for annotation in annotations)
+
+
+def _naming_warnings(
+    annotations: list[Annotation], ids: dict[str, int], labels: Sequence[str | None] | None
+) -> list[str]:
+    pairs = {pair for one in annotations for pair in zip(_numbered_classes(one).tolist(), one.class_names or ())}
+    places = [ids[key] for _, name in sorted(pairs) if (key := name.strip().casefold()) in ids]
+    if len(places) > 1 and places == sorted(places) and not _ids_fit(annotations, labels):
+        return []  # the same order in another numbering: from 0, or COCO's with its gaps
+    return naming_warnings(pairs, "The records", labels)
 
 
 def _named_classes(annotation: Annotation, ids: dict[str, int]) -> np.ndarray:

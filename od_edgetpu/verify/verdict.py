@@ -11,12 +11,20 @@ _FAILING_AGREEMENT, _DOUBTFUL_AGREEMENT = 0.8, 0.9
 _TELLING_MISSES = 3
 
 
+def is_telling(accuracy: Accuracy | None) -> bool:
+    return accuracy is not None and accuracy.float_map >= _TELLING_MAP
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def judge(
     accuracy: Accuracy | None, agreement: Agreement, max_map_loss: float, labels_fit: bool
 ) -> tuple[list[str], list[str]]:
     """The reasons to fail, and the reasons for doubt. Agreement decides wherever the mAP cannot be trusted."""
     failures, doubts = [], []
-    map_tells = accuracy is not None and accuracy.float_map >= _TELLING_MAP
+    map_tells = is_telling(accuracy)
     if accuracy and map_tells:
         failures += _map_failures(accuracy, max_map_loss)
     elif accuracy:
@@ -38,7 +46,7 @@ def judge(
     share, count, finding = min(((s, n, text) for s, n, text in comparisons if s is not None), default=(1.0, 0, ""))
     if share < _DOUBTFUL_AGREEMENT:
         fails = share < _FAILING_AGREEMENT and round((1 - share) * count) >= _TELLING_MISSES
-        sentence = f"{finding.format(share, count)} confident detections. {ADVICE}"
+        sentence = f"{finding.format(share, counted(count, 'confident detection'))}. {ADVICE}"
         (failures if fails and not (map_tells and labels_fit) else doubts).append(sentence)
     return failures, doubts
 
@@ -58,11 +66,12 @@ def summarize(accuracy: Accuracy | None, agreement: Agreement, images: int) -> s
         low, high = accuracy.map_loss_interval
         return (
             f"mAP {accuracy.float_map:.2f} float, {accuracy.int8_map:.2f} int8 "
-            f"(loss {accuracy.map_loss:.2f}, 95% interval {low:.2f} to {high:.2f}) on {images} images"
+            f"(loss {accuracy.map_loss:.2f}, 95% interval {low:.2f} to {high:.2f}) on {counted(images, 'image')}"
         )
     if agreement.kept is None:
-        return f"nothing to compare: the float model makes no confident detection in {images} images"
+        return f"nothing to compare: the float model makes no confident detection in {counted(images, 'image')}"
     return (
-        f"int8 makes {agreement.kept:.1%} of the float model's {agreement.float_detections} confident detections "
-        f"in {images} images (no boxes, so no mAP)"
+        f"int8 makes {agreement.kept:.1%} of the float model's "
+        f"{counted(agreement.float_detections, 'confident detection')} in {counted(images, 'image')} "
+        "(no boxes, so no mAP)"
     )

@@ -17,7 +17,9 @@ def test_real_looking_images_pass():
 @pytest.mark.parametrize(
     "images, finding",
     [
-        (SCENES[:1], "Only 1 calibration"),
+        (SCENES[:1], "Only 1 calibration image: accuracy is likely to be lost"),
+        (SCENES[:7], "verifying on the same images cannot show it"),
+        (SCENES[:8], "Only 8 calibration images: ranges may be too narrow"),
         (SCENES[:1] * 24, "copies of only 1"),
         (NOISE, "24 of 24 calibration images look like random noise"),
         ([fit_image(image, Size(320, 320), "pad") for image in NOISE], "random noise"),

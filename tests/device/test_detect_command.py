@@ -64,3 +64,14 @@ def test_detect_needs_only_numpy_pillow_and_a_runtime(folder):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "green" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "names, warning",
+    [("cat dog", "is 2 in names.txt, but 3 in the model"), ("blue green red", "'red' there"), ("Red Green Blue", "")],
+)
+def test_labels_that_are_not_the_packed_ones_are_a_warning(folder, capsys, names, warning):
+    (folder / "names.txt").write_text(names.replace(" ", "\n"))
+    assert dispatch(["detect", ".", "a.png", "--label_map=names.txt"]) == 0
+    printed = capsys.readouterr().err
+    assert warning in printed and bool(printed) == bool(warning)

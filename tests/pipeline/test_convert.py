@@ -52,3 +52,8 @@ def test_verification_resizes_as_the_model_does(flags, tmp_path, monkeypatch):
     write_records(tmp_path / "padded.record", [example(np.pad(wide, [(0, 16), (0, 0), (0, 0)]))])
     first, second = (convert_model(**{**flags, "eval": name}) for name in ("wide.record", "padded.record"))
     assert first.verification["outputs"] == second.verification["outputs"]
+
+
+def test_an_assumed_normalisation_is_one_warning(flags):
+    assert convert_model(**flags, effort="fast").summary().count("Give the --mean and --std") == 1
+    assert "--mean" not in convert_model(**flags, effort="fast", mean=0, std=255).summary()

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import zipfile
 
@@ -6,8 +7,11 @@ import pytest
 import yaml
 
 from od_edgetpu import InputError, Report, export_detector, read_labels
+from od_edgetpu.commands.dispatch import dispatch
 from od_edgetpu.graph import flatbuffer
+from od_edgetpu.pipeline import plan
 from od_edgetpu.runtime import runtime_module
+from tests.data.writers import example, write_records
 from tests.device.colours import LABELS, picture
 from tests.pipeline.running import contents, invoke, open_model, status_of
 from tests.pipeline.tiny import write_squares, write_yolo
@@ -119,3 +123,36 @@ def test_the_warning_about_threads_goes_to_the_models_that_lose_a_class(flags, t
     assert found(1) == list(range(classes))
     loses_a_class = any(found(threads) != found(1) for threads in (2, 3, 4))
     assert any("one interpreter thread" in warning for warning in report.warnings) == loses_a_class
+
+
+def test_an_export_with_nothing_to_compare_is_not_verified_and_blames_the_images_first(flags, tmp_path, capsys):
+    noise = np.random.default_rng(0).integers(100, size=(20, 32, 32, 3), dtype=np.uint8)
+    write_records(tmp_path / "noise.record", map(example, noise))
+    assert status_of("export", flags, calibration="noise.record", eval=None, effort="fast") == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("Exported, not verified (nothing to compare): out\n")
+    assert "<h1>Exported, not verified" in (tmp_path / "out/report.html").read_text()
+    assert "random noise" in printed.split("Warning: ")[1]
+    assert "random noise" in Report.load("out").warnings[0]
+
+
+@pytest.mark.parametrize("own", [{"labels": LABELS}, {"label_map": "names.txt"}])
+def test_labels_in_another_order_than_the_models_own_are_a_warning(flags, tmp_path, monkeypatch, own):
+    describe = plan.describe_detector
+    monkeypatch.setattr(plan, "describe_detector", lambda options: dataclasses.replace(describe(options), **own))
+    (tmp_path / "reversed.txt").write_text("\n".join(LABELS[::-1]))
+    for name, warned in (("reversed.txt", 1), ("names.txt", 0)):
+        report = export_detector(**{**flags, "label_map": name}, verify=False, effort="fast")
+        assert report.summary().count("is 'red' there, but 'blue' in the labels") == warned
+
+
+def test_inspect_takes_the_folder_and_expects_its_float_tail(flags, capsys):
+    export_detector(**flags, verify=False, effort="fast")
+    assert dispatch(["inspect", "out"]) == 0
+    printed = capsys.readouterr().out
+    assert "float tail before the post-process op is expected" in printed
+    assert "quantize the model" not in printed
+    assert dispatch(["inspect", "out/float_model.tflite"]) == 0
+    assert "quantize the model" in capsys.readouterr().out
+    assert dispatch(["inspect", "."]) == 2
+    assert "model.tflite" in capsys.readouterr().err

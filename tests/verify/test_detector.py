@@ -10,7 +10,7 @@ from od_edgetpu.device.model import DetectionModel
 from od_edgetpu.verify.agreement import compare
 from od_edgetpu.verify.detector import verify_detector
 from od_edgetpu.verify.result import Accuracy, Agreement
-from od_edgetpu.verify.verdict import judge
+from od_edgetpu.verify.verdict import judge, summarize
 from tests.data.writers import example, write_records
 from tests.device.colours import LABELS, SIZE, colour_model, picture
 
@@ -75,7 +75,7 @@ def test_detections_in_a_record_without_objects_count_against_the_map(tmp_path):
 
 def test_a_float_model_that_finds_nothing_is_a_warning(tmp_path):
     result = verify(records(tmp_path), (0, 0, 0), (0, 0, 0))
-    assert result.passed
+    assert result.passed and not result.compared
     assert "scores only 0.00" in result.warnings[0]
     assert "finds nothing" in result.warnings[1]
 
@@ -119,3 +119,26 @@ def test_evaluate_prints_the_map(tmp_path, capsys):
     records(tmp_path, boxed=False)
     assert dispatch(command) == 2
     assert "no boxes" in capsys.readouterr().err
+
+
+def test_one_of_a_thing_is_singular():
+    assert "1 confident detection in 1 image (" in summarize(None, Agreement(0.3, 1, 1, 1, 1, 1, 0), 1)
+
+
+@pytest.mark.parametrize(
+    "labels, first_id, example_given",
+    [
+        (["blue", "green", "red"], 1, "id 1 (from 1) is 'red' there, but 'blue'"),
+        (["blue", "green", "red"], 0, "is 'green' there, but 'blue'"),
+        (["person", "bicycle", "car", "bus"], 1, "is 'red' there, but 'person'"),
+        (["RED", "Green", "b_lue"], 1, None),
+        (["class_0", "class_1", "class_2"], 1, None),
+    ],
+)
+def test_records_that_name_the_classes_otherwise_are_a_warning(tmp_path, capsys, labels, first_id, example_given):
+    (tmp_path / "model.tflite").write_bytes(colour_model())
+    (tmp_path / "names.txt").write_text("\n".join(labels))
+    flags = [f"--eval={records(tmp_path, first_id, named=True)}", f"--label_map={tmp_path}/names.txt", "--json"]
+    assert dispatch(["evaluate", str(tmp_path), *flags]) == 0
+    warnings = json.loads(capsys.readouterr().out)["warnings"]
+    assert [example_given in warning for warning in warnings] == [True] * bool(example_given)

@@ -1,16 +1,19 @@
 import json
+import types
 
 import numpy as np
 import pytest
 
 from od_edgetpu.bundle.folder import write_folder
 from od_edgetpu.commands.dispatch import dispatch
+from od_edgetpu.errors import InputError
 from od_edgetpu.graph import flatbuffer
 from od_edgetpu.graph.builder import Builder
 from od_edgetpu.graph.model import Graph, Op, Quantization, Tensor
 from od_edgetpu.graph.runner import Runner
 from od_edgetpu.options import ConvertOptions
 from od_edgetpu.verify import tensors
+from od_edgetpu.verify.dump import find_tensors
 from od_edgetpu.verify.tensors import compare_tensors
 from tests.bundle.exports import make_report
 from tests.data.writers import example, scene, write_records
@@ -152,3 +155,13 @@ def test_a_folder_brings_its_own_images_and_warnings(tmp_path, capsys):
     (tmp_path / "images").unlink()
     assert dispatch(["diagnose", str(tmp_path / "out")]) == 2
     assert "--images" in capsys.readouterr().err
+
+
+def test_an_ambiguous_dump_suggests_short_names_that_a_shell_takes():
+    graph = float_graph()
+    for op, part in zip(graph.ops, ("conv (1)", "conv2")):
+        op.output.name = f"net/relu;{part};{'net/bias' * 30}"
+    pair = types.SimpleNamespace(int8_graph=graph)
+    with pytest.raises(InputError, match=r"matches 2 tensors.* such as conv2 or 'conv \(1\)'\.$"):
+        find_tensors(pair, ["net/relu"])
+    assert find_tensors(pair, ["conv (1)"]) == [graph.ops[0].output]
