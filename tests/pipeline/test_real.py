@@ -56,7 +56,7 @@ def test_a_serving_model_needs_no_config(shared, tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "model, float_map, max_loss", [("darknet/yolo-fastest-1.1.cfg", 13.52, 2.0), ("onnx/yolo11n.onnx", 32.30, 2.0)]
+    "model, float_map, max_loss", [("darknet/yolo-fastest-1.1.cfg", 13.52, 1.0), ("onnx/yolo11n.onnx", 32.30, 1.0)]
 )
 def test_a_yolo(shared, out, model, float_map, max_loss):
     data = images_in(shared / "data/coco", "coco.names")
