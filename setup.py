@@ -20,13 +20,14 @@ EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement
 EXTRAS["test"] = [
     *EXTRAS["all"],
     "pytest",
+    "pytest-xdist",
     "hypothesis",
     "ipykernel",
     "nbclient",
     "onnxruntime",
     "opencv-python-headless<5",
 ]
-EXTRAS["dev"] = [*EXTRAS["test"], "pytest-xdist", "ruff", "mypy", "types-PyYAML"]
+EXTRAS["dev"] = [*EXTRAS["test"], "ruff", "mypy", "types-PyYAML"]
 
 setup(
     name="od-edgetpu",
