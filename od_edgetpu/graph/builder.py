@@ -18,6 +18,7 @@ Operand = Union[Tensor, ArrayLike]
 Padding = Union[None, Sequence[Sequence[int]]]  # [[top, bottom], [left, right]], or None for SAME
 
 FUSED_ACTIVATIONS = {name: getattr(schema.ActivationFunctionType, name) for name in ("RELU", "RELU6", "RELU_N1_TO_1")}
+FUSED_KINDS = {code: kind for kind, code in FUSED_ACTIVATIONS.items()}
 _LARGEST_OVERHANG = 64  # of a pool's window, past its input; the runtime needs memory for all of it
 _OPTIONS = {
     **dict.fromkeys(shapes.POOLS, schema.Pool2DOptionsT),
@@ -150,7 +151,7 @@ class Builder:
 
     def activate(self, x: Tensor, fused: int) -> Tensor:
         """Applies a fused activation as an op of its own."""
-        return self.op({code: kind for kind, code in FUSED_ACTIVATIONS.items()}[fused], x) if fused else x
+        return self.op(FUSED_KINDS[fused], x) if fused else x
 
     def upsample(self, x: Tensor, factor: Pair) -> Tensor:
         """Repeats each pixel."""

@@ -48,13 +48,13 @@ class Detection:
     def _values(self, outputs: Arrays) -> dict[Tensor, np.ndarray]:
         return dict(zip([*self._tail.inputs, *self._computed], [*outputs, *(self._run(*outputs) if self._run else ())]))
 
-    def _decode(self, outputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        values = self._values(outputs)
+    def _decode(self, values: dict[Tensor, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         return decode_inputs(self._op, [values[tensor] for tensor in self._op.activations])
 
     def gradients(self, outputs: Arrays, random: np.random.Generator) -> Arrays:
         """A change of score counts as much as a box's edge that moves by that share of its size."""
-        boxes, scores = self._decode(outputs)
+        values = self._values(outputs)
+        boxes, scores = self._decode(values)
         rows, classes = _highest(scores)
         pulls = random.standard_normal((len(rows), 5)) * np.sqrt(np.abs(scores[rows, classes]))[:, None]
         encodings, all_scores, anchors = self._op.inputs
@@ -67,11 +67,11 @@ class Detection:
             seeds[encodings][0, rows, :2] *= anchors.value[rows, 2:] / sizes
         else:
             seeds[anchors][rows] = pulls[:, :4] / np.tile(sizes, 2)
-        found = dict(backpropagate(self._tail, self._values(outputs), seeds))
+        found = dict(backpropagate(self._tail, values, seeds))
         return [found[tensor] for tensor in self._tail.inputs]
 
     def attention(self, outputs: Arrays) -> np.ndarray:
-        boxes, scores = self._decode(outputs)
+        boxes, scores = self._decode(self._values(outputs))
         rows, classes = _highest(scores)
         self.best_score = max(self.best_score, float(scores[rows, classes].max()))
         boxes = np.nan_to_num(boxes[rows]).clip(0, 1)
@@ -84,7 +84,8 @@ class Detection:
         """The mean of 1 - IoU plus the change of score, weighted by the float score."""
         total = weight = 0.0
         for exact, rounded in zip(expected, actual):
-            (boxes, scores), (other_boxes, other_scores) = self._decode(exact), self._decode(rounded)
+            boxes, scores = self._decode(self._values(exact))
+            other_boxes, other_scores = self._decode(self._values(rounded))
             rows, classes = _highest(scores)
             a, b, confidence = boxes[rows].clip(0, 1), other_boxes[rows].clip(0, 1), scores[rows, classes]
             shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(0).prod(axis=1)

@@ -6,7 +6,7 @@ from typing import Callable
 
 import numpy as np
 
-from od_edgetpu.graph.builder import FUSED_ACTIVATIONS, fused_activation
+from od_edgetpu.graph.builder import FUSED_KINDS, fused_activation
 from od_edgetpu.graph.model import Graph, Op, Tensor
 
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
@@ -21,7 +21,6 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "MUL": np.multiply,
     "DEPTHWISE_CONV_2D": lambda x, weights, bias: x * weights + bias,
 }
-_FUSED = {code: _FUNCTIONS[kind] for kind, code in FUSED_ACTIVATIONS.items()}
 
 
 class Effects:
@@ -66,7 +65,7 @@ class Effects:
                 y = _FUNCTIONS[op.kind](*(t.value.reshape(-1) if t.is_constant else values[t] for t in op.inputs))
                 if rounded and op.kind == "LOGISTIC":
                     y = np.minimum(np.round(y * 256), 255) / 256
-                values[op.output] = _FUSED[fused_activation(op)](y) if fused_activation(op) else y
+                values[op.output] = _FUNCTIONS[FUSED_KINDS[fused_activation(op)]](y) if fused_activation(op) else y
             return values[result]
 
         return effect

@@ -8,7 +8,7 @@ from typing import Callable
 import numpy as np
 
 from od_edgetpu.graph import shapes
-from od_edgetpu.graph.builder import FUSED_ACTIVATIONS, fused_activation
+from od_edgetpu.graph.builder import FUSED_KINDS, fused_activation
 from od_edgetpu.graph.linear import LinearOp
 from od_edgetpu.graph.model import FLOAT, Graph, Op, Tensor
 
@@ -17,7 +17,6 @@ Values = Mapping[Tensor, np.ndarray]
 Rule = Callable[[Op, list[np.ndarray], np.ndarray, np.ndarray], list[np.ndarray]]
 
 _LINEAR_PARTS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-_FUSED_KINDS = {code: kind for kind, code in FUSED_ACTIVATIONS.items()}
 
 
 def backpropagate(graph: Graph, values: Values, seeds: Values) -> Iterator[tuple[Tensor, np.ndarray]]:
@@ -27,8 +26,8 @@ def backpropagate(graph: Graph, values: Values, seeds: Values) -> Iterator[tuple
         reached = {tensor: pending.pop(tensor) for tensor in op.outputs if tensor in pending}
         yield from reached.items()
         for output, gradient in reached.items():
-            if fused_activation(op) in _FUSED_KINDS:
-                gradient = _clipped(_FUSED_KINDS[fused_activation(op)], values[output], gradient)
+            if fused_activation(op) in FUSED_KINDS:
+                gradient = _clipped(FUSED_KINDS[fused_activation(op)], values[output], gradient)
             operands = [tensor.value if tensor.is_constant else values[tensor] for tensor in op.inputs]
             for tensor, part in zip(op.inputs, _rule(op)(op, operands, values[output], gradient)):
                 if not tensor.is_constant and tensor.dtype == FLOAT:
